@@ -83,7 +83,7 @@ class EncodedPhotos:
 
 
 class PromptEncoder(Protocol):
-    """Prompts to [K, d] unit rows. One that the model would cut is refused, or with `skip_long` gets zeros."""
+    """Prompts to [K, d] unit rows. One too long to read is refused, or with `skip_long` gets zeros."""
 
     def __call__(self, prompts: Sequence[str], *, skip_long: bool = False) -> Tensor: ...
 

@@ -97,9 +97,7 @@ def _from_hugging_face(dataset: Any, selection: Selection, where: object) -> Lab
     if names:
         values = [names[value] if value is not None and value >= 0 else None for value in values]
     if not values or not all(isinstance(value, str) for value in values):
-        raise MetaFoodError(
-            f"the column {column!r} of {where} must name a dish in every row; try another --split"
-        )
+        raise MetaFoodError(f"the column {column!r} of {where} lacks dish names; try another --split")
     photos = dataset_photos(dataset, selection.image_column)
     class_names = [name for name in names or sorted(set(values)) if not is_litter_name(name)]
     kept = [

@@ -122,11 +122,11 @@ def column_key(heading: str) -> str:
 # %% ../../nbs/inputs/tables.ipynb #b2591273
 def find_table(
     grids: list[Grid],
-    columns: Collection[str],  # names that the caller knows, as `column_key` spells them
-    is_header: Callable[[set[str]], bool],  # whether the known names in a row make it the header
+    columns: Collection[str],  # the names that the caller knows, as keys
+    is_header: Callable[[set[str]], bool],  # given the known names in a row
     where: object,  # for messages
 ) -> list[dict[str, str]] | None:
-    """The rows below the header, or None without one. Known columns get their keys; others keep their spelling."""
+    """The rows below the header, or None without one. Only known columns are renamed to their keys."""
     headers = [
         (sum(map(bool, row)), -position, grid)
         for grid in grids
