@@ -57,9 +57,8 @@ def _stream(
     # The lowest finite number, not -inf: a class yet to appear would give -inf - -inf = NaN.
     peak = images.new_full((class_count, len(images)), torch.finfo(images.dtype).min)
     total = torch.zeros_like(peak)
-    for block, owners in zip(
-        prompts.split(settings.prompt_block), class_index.split(settings.prompt_block), strict=True
-    ):
+    size = settings.prompt_block
+    for block, owners in zip(torch.split(prompts, size), torch.split(class_index, size), strict=True):
         logits = block @ images.T
         previous, peak = peak, peak.scatter_reduce(0, owners[:, None].expand_as(logits), logits, "amax")
         if settings.rule != "max":
@@ -83,7 +82,7 @@ def pool_scores(
     counts = class_index.bincount().to(images)
     if settings.rule == "mean" or (settings.rule == "normalised-lse" and settings.sharpness == 0):
         return images @ (logit_scale * _class_sums(prompts, class_index, class_count).T / counts)
-    blocks = images.split(settings.photo_block)
+    blocks = torch.split(images, settings.photo_block)
     scores = torch.cat(
         [_stream(logit_scale * block, prompts, class_index, class_count, settings) for block in blocks]
     )

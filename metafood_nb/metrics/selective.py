@@ -35,7 +35,7 @@ def risk_coverage(
     ranked, order = on_host(log_probs.amax(dim=1)).sort(descending=True, stable=True)
     accepted = torch.arange(1, len(ranked) + 1)
     if keep_ties:
-        accepted = ranked.unique_consecutive(return_counts=True)[1].cumsum(0)
+        accepted = torch.unique_consecutive(ranked, return_counts=True)[1].cumsum(0)
     errors = wrong[order].cumsum(0)[accepted - 1]
     return RiskCoverage(ranked[accepted - 1].exp(), accepted.double() / len(ranked), errors / accepted)
 

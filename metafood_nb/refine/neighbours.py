@@ -94,7 +94,7 @@ def _cells(images: Tensor, settings: NeighbourSettings) -> tuple[Tensor, Tensor]
     centres = images[_spread(images, count)]
     for _ in range(settings.cell_rounds):
         nearest = torch.cat([(block @ centres.T).argmax(dim=1) for block in _blocks(images, centres)])
-        used, cell = nearest.unique(return_inverse=True)
+        used, cell = torch.unique(nearest, return_inverse=True)
         centres = F.normalize(images.new_zeros(len(used), images.shape[1]).index_add_(0, cell, images))
     return cell, centres
 

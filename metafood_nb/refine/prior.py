@@ -44,7 +44,7 @@ def correct_prior(
 ) -> Tensor:  # [N, C] logits
     """The scores with each class's popularity taken off (Eq. 4, 74)."""
     prior = estimate_prior(scores, settings)
-    (photos, classes), chosen = scores.shape, len(scores.argmax(dim=1).unique())
+    (photos, classes), chosen = scores.shape, int(scores.argmax(dim=1).bincount().count_nonzero())
     if settings.strength > 0 and (photos < classes or 2 * chosen < classes):
         warnings.warn(
             f"prior correction expects every class about equally often, but these {photos} photos favour "
