@@ -17,7 +17,7 @@ from anyascii import anyascii
 from rapidfuzz import fuzz
 
 from ..errors import MetaFoodError
-from .foodkb_files import FoodKB, KBDish, load_foodkb
+from .foodkb_files import FoodKB, KBDish, load_foodkb  # noqa: F401, RUF100
 from .index import Match
 from .names import display_name, normalise, overlap
 from .variants import without_shared
@@ -108,7 +108,8 @@ def match_foodkb(names: Sequence[str], kb: FoodKB, settings: SettingsSource = No
 
 # %% ../../nbs/knowledge/foodkb.ipynb #848e1ef2
 _BOILERPLATE = re.compile(
-    r"\b(?:no alias|not stated|list of|disambiguation|wikipedia|https?|www)\b|^(?:name|alias|none|unknown|n a|pinyin)$"
+    r"\b(?:no alias|not stated|list of|disambiguation|wikipedia|https?|www)\b"
+    r"|^(?:name|alias|none|unknown|correct|n a|pinyin)$"
 )
 
 # %% ../../nbs/knowledge/foodkb.ipynb #aae85fe2

@@ -59,7 +59,7 @@ class FoodKBSource:
 # %% ../../nbs/knowledge/foodkb_files.ipynb #3b107435
 _FILES = ("final_data.csv", "food_raw_6oct.csv")
 _COLUMNS = ("name", "alias", "cuisines", "text_description")
-_NO_LANGUAGE = re.compile(r"no[t_ ]|none|unknown|$", re.IGNORECASE)
+_LANGUAGE = re.compile(r"(?!Not?[_ ]|None|Unknown).*(?:[A-Z]|pinyin)")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _Row = Mapping[str, object]
 logger = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ def _names_in(cell: object) -> Iterator[str]:
                 yield from _names_in(item)
             elif len(item) == 1:
                 [(name, language)] = item.items()
-                if isinstance(language, str) and not _NO_LANGUAGE.match(language):
+                if isinstance(language, str) and _LANGUAGE.match(language):
                     yield str(name)
 
 
@@ -99,7 +99,7 @@ def _column(heading: str) -> str:
 
 
 def _merged(tables: Sequence[Sequence[_Row]], source: str) -> FoodKB:
-    """One entry per name. A name that a table repeats stays two entries, which the matcher treats as a tie."""
+    """One entry per name. A name that one table repeats stays two entries, which then tie."""
     dishes: dict[tuple[str, int], KBDish] = {}
     for table in tables:
         seen: dict[str, int] = {}

@@ -6,6 +6,7 @@
 __all__ = ['Entry', 'Key', 'Match', 'NameIndex']
 
 # %% ../../nbs/knowledge/index.ipynb #ebc718ba
+import bisect
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
@@ -44,7 +45,7 @@ class NameIndex(Generic[Entry]):
             self.entries += [entry] * len(names)
         self.canonical = normalise_all(self.names)
         self._keys: dict[Key, list[str]] = {}
-        self._rows: dict[Key, dict[str, list[int]]] = {}
+        self._sorted_rows: dict[Key, list[int]] = {}
 
     def keys(self, key: Key) -> list[str]:
         """The key of each row."""
@@ -54,12 +55,15 @@ class NameIndex(Generic[Entry]):
 
     def find(self, canonical: str, key: Key) -> list[int]:
         """The rows whose name has the same key as a canonical query."""
-        if key not in self._rows:
-            self._rows[key] = {}
-            for row, value in enumerate(self.keys(key)):
-                self._rows[key].setdefault(value, []).append(row)
-        wanted = key(canonical)
-        return self._rows[key].get(wanted, []) if wanted else []
+        key_of, wanted = self.keys(key).__getitem__, key(canonical)
+        if key not in self._sorted_rows:
+            self._sorted_rows[key] = sorted(range(len(self.names)), key=key_of)
+        rows = self._sorted_rows[key]
+        start, stop = (
+            bisect.bisect_left(rows, wanted, key=key_of),
+            bisect.bisect_right(rows, wanted, key=key_of),
+        )
+        return rows[start:stop] if wanted else []
 
     def near(self, canonical: str, key: Key, edits: int) -> list[tuple[int, int]]:
         """The edit distance and row of each key within `edits` of the query's, nearest first."""

@@ -57,7 +57,7 @@ def read_rows(path: Path) -> Iterator[list[str]]:
 
 def split_items(field: str) -> tuple[str, ...]:
     """The items of a `;`-separated field."""
-    return tuple(filter(None, map(str.strip, field.split(";"))))
+    return tuple(filter(None, map(str.strip, field.split(";")))) if field else ()
 
 # %% ../../nbs/knowledge/lexicon.ipynb #94504aa4
 @functools.cache

@@ -38,7 +38,7 @@ def implied_cuisines(ballots: Sequence[frozenset[str]], share: float) -> frozens
     )
 
 # %% ../../nbs/knowledge/matching.ipynb #3caa93c1
-_MIN_UNMISTAKABLE_LETTERS = 5
+_MIN_UNMISTAKABLE_LETTERS = 6
 
 
 def _is_food_list(matches: Sequence[Match[Dish]], share: float) -> bool:
@@ -48,12 +48,14 @@ def _is_food_list(matches: Sequence[Match[Dish]], share: float) -> bool:
     ) >= share * len(telling)
 
 
-def _is_unmistakable(match: Match[Dish], dish: Dish) -> bool:
+def _is_unmistakable(match: Match[Dish], dish: Dish, vocabulary: Vocabulary) -> bool:
     name = normalise(readings(match.query)[0])
     if match.score < 98 or role_of(name):
         return False
-    is_usual = name.startswith(normalise(dish.name))
-    return not name.isascii() or ((is_usual or " " in name) and len(name) >= _MIN_UNMISTAKABLE_LETTERS)
+    if not name.isascii() or " " in name:
+        return True
+    is_family = any(vocabulary.is_kind(name, cuisine) for cuisine in dish.cuisines)
+    return name == normalise(dish.name) and (len(name) >= _MIN_UNMISTAKABLE_LETTERS or is_family)
 
 # %% ../../nbs/knowledge/matching.ipynb #6ebc8c36
 def ground(
@@ -77,7 +79,7 @@ def ground(
         return matches
     return [
         match
-        if match.entry is None or _is_unmistakable(match, match.entry)
+        if match.entry is None or _is_unmistakable(match, match.entry, vocabulary)
         else Match(
             match.query,
             None,

@@ -13,9 +13,17 @@ from typing import NamedTuple
 
 from .index import Match
 from .lexicon import Dish, resolve_cuisine, with_parents
-from .names import LINKS, display_name, normalise, number_key, spelling_key, tokens
+from metafood_nb.knowledge.names import (
+    LINKS,
+    display_name,
+    normalise,
+    number_key,
+    sound_key,
+    spelling_key,
+    tokens,
+)
 from .search import Hit, Search
-from .vocabulary import english_words, role_of
+from .vocabulary import role_of
 
 # %% ../../nbs/knowledge/qualifiers.ipynb #b7c99481
 class _Word(NamedTuple):
@@ -26,7 +34,7 @@ class _Word(NamedTuple):
 
 _SHORTHAND = {"w/o": "without", "wo": "without", "w/": "with", "w": "with", "&": "and", "+": "and"}
 _SHORTHANDS = re.compile(r"(?<=[\s-])(?:w/o\b|w/|wo?(?=[\s-]))|[&+]", re.IGNORECASE)
-_BREAKS = re.compile(r"[\s\-–—,;:./|()\[\]]+|(?<=[a-z])(?=\d)")
+_BREAKS = re.compile(r"[\s_\-–—,;:./|()\[\]]+|(?<=[a-z])(?=\d)")
 _BRACKETS = re.compile(r"[(\[（【]([^)\]）】]*)[)\]）】]")
 _SECOND_NAME = re.compile(r"\s*(?:/|\||\s[-–—]\s|:|\bor\b|\baka\b)\s*")
 _OTHER_SCRIPT = re.compile(r"[\u0370-\u1dff\u2e80-\ud7ff]+(?:\s+[\u0370-\u1dff\u2e80-\ud7ff]+)*")
@@ -63,13 +71,34 @@ def readings(label: str) -> list[str]:
     return [text for text in dict.fromkeys(found) if normalise(text)]
 
 # %% ../../nbs/knowledge/qualifiers.ipynb #4aa9792a
-def _whole(text: str, search: Search, typos: bool = True) -> Match[Dish] | None:
-    match, hit = search.find(text, typos) or (None, None)
-    if match is None or hit is None or not tokens(text) > tokens(hit.dish.name):
+def _besides(words: Sequence[_Word], kept: Sequence[_Word], dish: Dish) -> list[_Word]:
+    """The words that are not the dish's name. An alias such as "chicken biryani" can hold some of them."""
+    name, found = tokens(dish.name), {word.canonical for word in kept}
+    variety = (
+        {word.canonical for word in kept if word.role not in ("vague", *_SIDES)} - name - LINKS
+        if name < found
+        else set()
+    )
+    return [word for word in words if word not in kept or (variety and word.canonical not in name)]
+
+
+def _whole(text: str, search: Search) -> Match[Dish] | None:
+    match, hit = search.find(text) or (None, None)
+    return (
+        _qualified(match, _text(_besides(_words(text), _words(text), hit.dish))) if match and hit else match
+    )
+
+
+def _one_name_of(text: str, others: Sequence[_Word], search: Search) -> Match[Dish] | None:
+    """The other words qualify the dish, unless they are a second name for it."""
+    match, second = _whole(text, search), _whole(_text(others), search)
+    if match is None or (second and second.entry is match.entry) or not any(word.role for word in others):
         return match
-    # An alias such as "chicken biryani" can be a variety of its dish.
-    extra = [word for word in _words(text) if word.canonical not in tokens(hit.dish.name)]
-    return _qualified(match, _text(extra)) if any(word.role not in ("", "vague") for word in extra) else match
+    return _qualified(match, _text(others))
+
+
+def _is_english(words: Sequence[_Word], search: Search) -> bool:
+    return all(word.role or search.vocabulary.is_ordinary(word.canonical) for word in words)
 
 
 def _cuisines_named(
@@ -90,77 +119,92 @@ def _with_cuisine(words: Sequence[_Word], search: Search) -> Match[Dish] | None:
         if match.entry.cuisines[0] in stems:
             return match
         # A Korean pancake is not a pancake, but a Korean kebab is a kebab.
-        if there.context.nearness(match.entry) == 3 or not all(
-            search.vocabulary.is_ordinary(word.canonical) for word in rest
-        ):
+        if there.context.nearness(match.entry) == 3 or not _is_english(rest, search):
             return _qualified(match, _text(named))
     return None
 
 # %% ../../nbs/knowledge/qualifiers.ipynb #dabd66ed
-def _spans(count: int) -> Iterator[tuple[int, ...]]:
-    """Runs of positions, and runs with one gap, the longest first."""
-    for size in range(count - 1, 0, -1):
-        yield from (tuple(range(start, start + size)) for start in range(count - size + 1))
-        for start in range(count - size):
+def _spans(words: Sequence[_Word], sides: int) -> Iterator[tuple[int, ...]]:
+    """The positions that could hold the name, most first: a run, or one that skips a known word."""
+    for size in range(len(words) - 1, 0, -1):
+        if size > sides:
+            yield tuple(range(size))
+        for start in range(sides - size + 1):
+            yield tuple(range(start, start + size))
+        for start in range(sides - size):
             run = range(start, start + size + 1)
-            yield from (tuple(position for position in run if position != gap) for gap in run[1:-1])
+            yield from (
+                tuple(position for position in run if position != gap) for gap in run[1:-1] if words[gap].role
+            )
 
 
 def _is_clipped(hit: Hit) -> bool:
     return tokens(hit.name) < tokens(hit.dish.name)
 
 
+def _stands_alone(word: str, hit: Hit, search: Search) -> bool:
+    """Whether one word of a label can be its dish: a foreign one must be a household name."""
+    vocabulary, context = search.vocabulary, search.context
+    if context.nearness(hit.dish) or not (context.is_known or len(word) < _MIN_LETTERS):
+        return True
+    return hit.is_usual and (vocabulary.is_ordinary(word) or vocabulary.is_kind(word, hit.dish.cuisines[0]))
+
+
+def _carries_unknown(kept: Sequence[_Word], unknown: Sequence[str], hit: Hit, search: Search) -> bool:
+    """Whether a name is sure enough to keep its meaning beside words that we do not know."""
+    is_local = search.context.nearness(hit.dish) >= 2
+    if _is_clipped(hit) or all(word.role for word in kept) or len(unknown) > len(kept) + is_local:
+        return False
+    if len(kept) == 1 and not (hit.is_usual and (is_local or hit.canonical == kept[0].canonical)):
+        return False
+    if search.context.is_known and not is_local and _is_english(kept, search):  # likelier a translation
+        return False
+    is_another_kind = any(search.vocabulary.is_kind(word, hit.dish.cuisines[0]) for word in unknown)
+    return not is_another_kind and len(sound_key(hit.canonical)) >= _MIN_LETTERS - is_local
+
+
 def _qualifies(
     kept: Sequence[_Word], before: Sequence[_Word], after: Sequence[_Word], hit: Hit, search: Search
 ) -> bool:
-    vocabulary, dish = search.vocabulary, hit.dish
-    own = english_words(normalise(" ".join([*dish.names, dish.english])))
-    extra = [word for word in (*before, *after) if word.role != "portion" and word.canonical not in LINKS]
-    if len(kept) == 1 and kept[0].role:
-        return not extra
-    extra = [word for word in extra if number_key(word.canonical) not in own]
+    own = set(number_key(normalise(" ".join([*hit.dish.names, hit.dish.english]))).split()) | LINKS
+    extra = [
+        word for word in (*before, *after) if word.role != "portion" and number_key(word.canonical) not in own
+    ]
     if any(word.role == "vague" for word in extra):
         return False
-    is_english = all(vocabulary.is_ordinary(word.canonical) for word in kept)
-    if is_english and any(word in after and (not word.role or kept[-1].role) for word in extra):
+    if len(kept) == 1 and not _stands_alone(kept[0].canonical, hit, search):
+        return False
+    if _is_english(kept, search) and any(
+        word in after and (not word.role or kept[-1].role) for word in extra
+    ):
         return False
     unknown = [word.canonical for word in extra if not word.role and len(word.canonical) > 1]
-    if not unknown:
-        return True
-    if _is_clipped(hit) or len(unknown) > len(kept) or len(spelling_key(hit.canonical)) < _MIN_LETTERS:
-        return False
-    if search.context.is_known and not search.context.nearness(dish) and len(kept) == 1:
-        return False
-    return not any(vocabulary.is_kind(word, dish.cuisines[0]) for word in unknown)
+    return not unknown or _carries_unknown(kept, unknown, hit, search)
 
 
 def _part(words: Sequence[_Word], search: Search) -> Match[Dish] | None:
     sides = next((i for i, word in enumerate(words) if i and word.role in _SIDES), len(words))
     best: tuple[tuple[float, ...], Match[Dish]] | None = None
-    for span in _spans(len(words)):
+    for span in _spans(words, sides):
         if best and len(span) < best[0][0]:
             break
-        rest = [i for i in range(len(words)) if i not in span]
-        near = [i for i in rest if i < sides]
+        kept, near = [words[i] for i in span], [i for i in range(sides) if i not in span]
+        if len(near) > search.rules.max_qualifier_words or kept[-1].role in _SIDES:
+            continue
         if (
-            span[0] >= sides
-            or (span[-1] >= sides and sides not in span)
-            or len(near) > search.rules.max_qualifier_words
+            len(kept) == 1
+            and kept[0].role
+            and any(word.role != "portion" for word in words if word not in kept)
         ):
             continue
-        kept = [words[i] for i in span]
-        match, hit = search.find(_text(kept), typos=False) or (None, None)
-        if match is None or hit is None or kept[-1].role in _SIDES:
+        match, hit = search.find(_text(kept), is_part=True) or (None, None)
+        if match is None or hit is None:
             continue
         before, after = [words[i] for i in near if i < span[-1]], [words[i] for i in near if i > span[-1]]
-        rank = (
-            len(span),
-            -sum(not words[i].role for i in near),
-            search.context.nearness(hit.dish),
-            match.score,
-        )
+        unknown = sum(not words[i].role for i in near)
+        rank = (len(span), -unknown, search.context.nearness(hit.dish), match.score, hit.is_usual)
         if _qualifies(kept, before, after, hit, search) and (best is None or rank > best[0]):
-            best = rank, _qualified(match, _text([words[i] for i in rest]), penalty=15)
+            best = rank, _qualified(match, _text(_besides(words, kept, hit.dish)), penalty=15)
     return best[1] if best else None
 
 # %% ../../nbs/knowledge/qualifiers.ipynb #633b5293
@@ -168,13 +212,10 @@ def _pair(words: Sequence[_Word], search: Search) -> Match[Dish] | None:
     for cut in range(len(words) - 1, 0, -1):
         joined = words[cut].role == "and"
         halves = words[:cut], words[cut + joined :]
-        if any(
-            all(word.role or search.vocabulary.is_ordinary(word.canonical) for word in half)
-            for half in halves
-        ):
+        if any(_is_english(half, search) for half in halves):
             continue
         (match, first), (_, second) = (
-            search.find(_text(half), typos=False) or (None, None) for half in halves
+            search.find(_text(half), is_part=True) or (None, None) for half in halves
         )
         if not (match and first and second) or _is_clipped(first) or _is_clipped(second):
             continue
@@ -190,10 +231,10 @@ def _unspaced(text: str, search: Search) -> Match[Dish] | None:
     text, head_last = text.replace(" ", ""), _HEAD_LAST.fullmatch(text.replace(" ", ""))
     if len(text) > 2 * _MAX_WORDS or not (head_last or _HEAD_FIRST.fullmatch(text)):
         return None
-    for size in range(len(text) - 1, max((len(text) - 1) // 2, 1 if head_last else 3), -1):
+    for size in range(len(text) - 1, max((len(text) - 1) // 3, 1 if head_last else 3), -1):
         kept, rest = (text[-size:], text[:-size]) if head_last else (text[:size], text[size:])
-        match, _ = search.find(kept, typos=False) or (None, None)
-        if match and match.score == 100:
+        match, hit = search.find(kept, is_part=True) or (None, None)
+        if match and hit and match.score == 100 and not role_of(normalise(hit.dish.name)):
             return _qualified(match, rest, penalty=15)
     return None
 
@@ -219,23 +260,18 @@ def read_label(label: str, search: Search) -> Match[Dish]:
             if part[0].role not in ("with", "without") and (
                 len(part) > 1 or not part[0].role or part[0] == words[0]
             ):
-                others = [word for word in words if word not in part]
-                match = _whole(text, search)
-                yield match and _qualified(match, _text(others) if any(word.role for word in others) else "")
+                yield _one_name_of(text, [word for word in words if word not in part], search)
         for part in map(_words, texts[:2]):
             yield _with_cuisine(part, search)
             yield _pair(part, search)
-            if not any(_cuisines_named(part)) or not all(
-                search.vocabulary.is_ordinary(word.canonical) for word in part[1:]
-            ):
+            if not any(_is_english(rest, search) for _, _, rest in _cuisines_named(part)):
                 yield _part(part, search)
             yield _unspaced(_text(part), search)
+            yield search.find_longer(_text(part))
 
     doubt = None
     for match in filter(None, decisions()):
-        if match.entry:
-            return dataclasses.replace(match, query=label)
-        if len(texts) == 1:  # an ambiguous name does not become clearer by dropping words
+        if match.entry or len(texts) == 1:  # an ambiguous name does not become clearer by dropping words
             return dataclasses.replace(match, query=label)
         doubt = doubt or match
     return Match(label, None, 0, doubt.reason if doubt else "no dish in the lexicon has this name")

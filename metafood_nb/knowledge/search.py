@@ -19,12 +19,13 @@ from metafood_nb.knowledge.names import (
     normalise,
     number_key,
     overlap,
+    respelled,
     rough_key,
     sound_key,
     spelling_key,
     word_set_key,
 )
-from .vocabulary import Vocabulary, english_words
+from .vocabulary import Vocabulary, english_words, role_of
 
 # %% ../../nbs/knowledge/search.ipynb #432686c1
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +85,7 @@ def _hits(index: NameIndex[Dish], rows: Sequence[int]) -> list[Hit]:
 def _same_dish(a: Dish, b: Dish, least: float) -> bool:
     if a.cuisines[0] == b.cuisines[0]:
         return a is b
-    first, second = (english_words(f"{dish.english} {dish.look}") - LINKS for dish in (a, b))
+    first, second = (english_words(f"{dish.english} {dish.look}") - LINKS - {"with"} for dish in (a, b))
     return (
         overlap(first, second) >= least or overlap(english_words(a.english), english_words(b.english)) >= 0.5
     )
@@ -103,7 +104,7 @@ def settle(
         home, typed = hit.dish.cuisines[:1], not text.isascii() and hit.name.casefold() == text.casefold()
         support = max(context.votes[stem] for stem in with_parents(hit.dish.cuisines))
         at_home = bool(with_parents(home) & (context.given or context.implied))
-        return context.nearness(hit.dish), typed, hit.is_usual, support, at_home
+        return context.nearness(hit.dish), typed, hit.is_usual, support, at_home, context.votes[home[0]]
 
     ranked = sorted(hits, key=lambda hit: (rank(hit), len(hit.dish.cuisines)), reverse=True)
     best = ranked[0]
@@ -121,11 +122,62 @@ def settle(
 
 # %% ../../nbs/knowledge/search.ipynb #c8167689
 _UMLAUT = re.compile("(?<=[aou])e|(?<=a)a")
-_MAX_FALSE_FRIEND = 4  # letters: an alias this short is often another language's word for something else
+# Conventions that clash with each other, so no one key folds them: Slavic h, Greek x, Bengali v, Kunrei.
+_CONVENTIONS = (
+    "_h>_kh ah>akh oh>okh uh>ukh",
+    "x>kh",
+    "x>sh",
+    "v>bh",
+    "mp>b nt>d",
+    "sy>sh si>shi ty>ch tu>tsu zy>j jy>j",
+)
+_FIXED_ROLES = ("with", "without", "vague")
+_MAX_TYPOS = 2
+_SYLLABLE = 3  # letters
+_SHORT_WORD = (
+    5  # letters: up to here, words one letter apart are different words, and languages share spellings
+)
+_HAN = re.compile("[\u4e00-\u9fff]")
+_TONAL = re.compile("[\u0e00-\u0eff\u1000-\u109f]")  # Thai, Lao and Burmese lose too much in Latin letters
+_READ_AS_MANDARIN = frozenset({"chinese", "taiwanese"})
 
 
 def _plural_key(text: str) -> str:
     return spelling_key(number_key(text))
+
+
+def _is_read_aloud(canonical: str, hit: Hit) -> bool:
+    """Whether two names that agree in Latin letters would also sound alike."""
+    typed, listed = set(_HAN.findall(canonical)), set(_HAN.findall(hit.canonical))
+    if typed and listed:  # traditional and simplified forms share most characters; mere homophones do not
+        return 3 * len(typed & listed) >= len(typed)
+    if typed or listed:
+        return not typed and bool(with_parents(hit.dish.cuisines) & _READ_AS_MANDARIN)
+    return not _TONAL.search(canonical + hit.canonical)
+
+
+def _is_same_script(canonical: str, hit: Hit) -> bool:
+    """Whether both names are Latin, or both in an alphabet where one wrong letter is only a slip."""
+    both = canonical + hit.canonical
+    return (
+        canonical.isascii() == hit.canonical.isascii() and not _HAN.search(both) and not _TONAL.search(both)
+    )
+
+
+def _is_most_of(typed: Sequence[str], hit: Hit, key: Key, head: int) -> bool:
+    """Whether these keyed words are most of a name, including its main word, at position `head`."""
+    listed = [key(word) for word in hit.canonical.split()]
+    missing = [word for word in hit.canonical.split() if key(word) not in typed]
+    has_head = typed[head] == listed[head] or not missing
+    is_restyled = any(role_of(word) == "style" for word in missing)
+    return set(typed) <= set(listed) and len(missing) < len(typed) and has_head and not is_restyled
+
+
+def _may_be_false_friend(canonical: str, hit: Hit) -> bool:
+    """Whether a foreign dish's alias is too short, or too plain ("mixed rice"), to be trusted."""
+    words = canonical.split()
+    is_plain = len(words) <= 2 and all(map(role_of, words))
+    return not hit.is_usual and canonical.isascii() and (len(canonical) < _SHORT_WORD or is_plain)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,83 +205,121 @@ class Search:
             yield self._by(canonical, word_set_key), 95, "the same words as"
 
     def _sounding(self, canonical: str, key: Key, letters: int) -> list[Hit]:
-        if len(key(canonical)) < letters or all(map(self.vocabulary.is_ordinary, canonical.split())):
+        if len(sound_key(canonical)) < letters or all(map(self.vocabulary.is_ordinary, canonical.split())):
             return []
-        hits = self._by(canonical, key)
-        if (
-            not canonical.isascii()
-        ):  # Chinese is full of homophones, so half its characters must agree as well
-            han = {character for character in canonical if "\u4e00" <= character <= "\u9fff"}
-            return [
-                hit for hit in hits if hit.canonical.isascii() or 2 * len(han & set(hit.name)) >= len(han)
-            ]
-        return hits
+        return [hit for hit in self._by(canonical, key) if _is_read_aloud(canonical, hit)]
 
     def _is_slip(self, canonical: str, hit: Hit, romanised: bool) -> bool:
         typed, listed = canonical.split(), hit.canonical.split()
         changed = [word for word in typed if word not in spelling_key(hit.canonical)]
-        if set(typed) > set(listed) or not (canonical.isascii() and changed):
-            return False
-        if romanised and hit.dish.native:
-            return not any(map(self.vocabulary.is_ordinary, changed))
-        return not any(
-            word in self.vocabulary.name_words or self.vocabulary.is_ordinary(word) for word in changed
+        means_something = any(
+            self.vocabulary.is_ordinary(word) or role_of(word) in _FIXED_ROLES for word in changed
         )
+        if set(typed) > set(listed) or not changed or means_something:
+            return False
+        if romanised and hit.dish.native and canonical.isascii():
+            return True
+        if any(len(word) <= _SYLLABLE and word.isascii() for word in changed) and not hit.dish.native:
+            return False
+        return not any(len(word) <= _SHORT_WORD and word in self.vocabulary.name_words for word in changed)
 
-    def _mistyped(self, canonical: str, key: Key, letters: int, nearness: int) -> list[Hit]:
-        index, edits = self.vocabulary.names, min(len(key(canonical)) // letters, 2)
-        found = [
-            (distance, *_hits(index, [row]))
-            for distance, row in (index.near(canonical, key, edits) if edits else [])
-        ]
+    def _mistyped(self, canonical: str, letters: int, nearness: int) -> list[Hit]:
+        index, edits = self.vocabulary.names, min(len(sound_key(canonical)) // letters, _MAX_TYPOS)
+        near = index.near(canonical, sound_key, edits) if edits else []
+        found = [(distance, _hits(index, [row])[0]) for distance, row in near]
         slips = [
             (distance, hit)
             for distance, hit in found
             if self._near([hit], nearness)
-            and hit.canonical.isascii()
+            and _is_same_script(canonical, hit)
             and self._is_slip(canonical, hit, False)
         ]
         return [hit for distance, hit in slips if distance == slips[0][0]]
 
-    def _rungs(self, canonical: str, typos: bool) -> Iterator[tuple[list[Hit], int, str]]:
+    def _nationalised(self, canonical: str) -> list[Hit]:
+        """Dishes listed under their cuisine, like "Iraqi dolma", but not nicknames: "Turkish pizza"."""
+        stems = sorted(self.context.given or self.context.implied)
+        hits = [
+            hit
+            for stem in stems
+            for hit in self._by(f"{normalise(display_cuisine(stem))} {canonical}", _plural_key)
+        ]
+        return [hit for hit in hits if rough_key(canonical) in rough_key(normalise(hit.dish.name))]
+
+    def _trusted(self, canonical: str, hits: list[Hit]) -> list[Hit]:
+        if not self.context.is_known:
+            return hits
+        return [
+            hit for hit in hits if self.context.nearness(hit.dish) or not _may_be_false_friend(canonical, hit)
+        ]
+
+    def _rungs(self, canonical: str, is_part: bool) -> Iterator[tuple[list[Hit], int, str]]:
         rules, english, known = self.rules, self.vocabulary.english, self.context.is_known
+        home = 3 if self.context.given else 2
         for hits, score, how in self.spelled(canonical):
-            yield hits if self._near(hits, 1) else [], score, how
+            is_global = any("international" in hit.dish.cuisines for hit in hits)
+            yield hits if is_global or self._near(hits, home) else [], score, how
         if known:
             if " " in canonical:
                 yield (
-                    self._near(_hits(english, english.find(canonical, word_set_key)), 2),
+                    self._near(_hits(english, english.find(canonical, word_set_key)), home),
                     90,
                     "the English name",
                 )
-            yield (
-                self._near(self._sounding(canonical, sound_key, rules.min_sound_letters_in_cuisine), 2),
-                90,
-                "sounds like",
-            )
+            sounding = self._sounding(canonical, sound_key, rules.min_sound_letters_in_cuisine)
+            yield self._near(sounding, home), 90, "sounds like"
+            yield [] if is_part else self._nationalised(canonical), 90, "in this cuisine, short for"
         for hits, score, how in self.spelled(canonical):
-            risky = known and canonical.isascii() and len(canonical) <= _MAX_FALSE_FRIEND
-            yield [hit for hit in hits if hit.is_usual or not risky], score, how
-        yield self._sounding(canonical, sound_key, rules.min_sound_letters), 90, "sounds like"
-        if known:
-            hits = self._near(self._sounding(canonical, rough_key, rules.min_sound_letters_in_cuisine), 2)
+            yield self._trusted(canonical, hits), score, how
+        yield (
+            self._trusted(canonical, self._sounding(canonical, sound_key, rules.min_sound_letters)),
+            90,
+            "sounds like",
+        )
+        if known and (" " in canonical or not is_part):
+            letters = rules.min_sound_letters if is_part else rules.min_sound_letters_in_cuisine + 1
+            others = {respelled(f" {canonical}", convention).strip() for convention in _CONVENTIONS} - {
+                canonical
+            }
+            hits = self._near(self._sounding(canonical, rough_key, letters), 2) or [
+                hit
+                for other in sorted(others)
+                for hit in self._near(self._sounding(other, sound_key, letters), 2)
+            ]
             yield [hit for hit in hits if self._is_slip(canonical, hit, True)], 85, "sounds roughly like"
-        if typos and known:
-            yield (
-                self._mistyped(canonical, sound_key, rules.letters_per_typo_in_cuisine, 1),
-                80,
-                "a slip away from",
-            )
-        if typos:
-            yield self._mistyped(canonical, sound_key, rules.letters_per_typo, 0), 80, "a slip away from"
+        if known and not is_part:
+            yield self._mistyped(canonical, rules.letters_per_typo_in_cuisine, 2), 80, "a slip away from"
+        if not is_part:
+            yield self._mistyped(canonical, rules.letters_per_typo, int(known)), 80, "a slip away from"
 
-    def find(self, text: str, typos: bool = True) -> tuple[Match[Dish], Hit | None] | None:
-        """The decision of the first rung with any hit, and that hit; `None` if no rung has one."""
-        for hits, score, how in self._rungs(normalise(text), typos):
+    def find_longer(self, text: str) -> Match[Dish] | None:
+        """The one dish of the likely cuisines with a name of which `text` is the larger part."""
+        words = normalise(text).split()
+        if len(words) < 2 or not self.context.is_known:
+            return None
+        is_english = all(map(self.vocabulary.is_ordinary, words))
+        index, key = (
+            (self.vocabulary.english, number_key) if is_english else (self.vocabulary.names, sound_key)
+        )
+        typed = [key(word) for word in words]
+        longest = max(typed, key=len)
+        rows = [row for row, listed in enumerate(index.keys(key)) if longest in listed]
+        hits = [
+            hit
+            for hit in self._near(_hits(index, rows), 2)
+            if _is_most_of(typed, hit, key, -1 if is_english else 0)
+        ]
+        if len({hit.dish for hit in hits}) != 1:
+            return None
+        return Match(text, hits[0].dish, 70, f"most of the name {hits[0].name!r}")
+
+    def find(self, text: str, is_part: bool = False) -> tuple[Match[Dish], Hit | None] | None:
+        """The decision of the first rung with any hit, and that hit. Part of a label is held to more."""
+        for hits, score, how in self._rungs(normalise(text), is_part):
             if hits:
                 hit, remark = settle(text, hits, self.context, self.rules)
                 if hit is None:
                     return Match(text, None, 0, remark), None
-                source = "" if hit.is_usual or hit.name == hit.dish.english else "the alias "
+                source = "" if hit.name not in hit.dish.aliases else "the alias "
                 return Match(text, hit.dish, score, f"{how} {source}{hit.name!r}{remark}"), hit
         return None

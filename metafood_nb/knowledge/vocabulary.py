@@ -57,7 +57,7 @@ class Vocabulary:
 
     @functools.cached_property
     def _ordinary(self) -> frozenset[str]:
-        texts = defaultdict(list)
+        texts: dict[str, list[str]] = defaultdict(list)
         for dish in self.dishes:
             texts[dish.cuisines[0]] += [dish.english, dish.look]
         counts = Counter(word for text in texts.values() for word in english_words(" ".join(text)))
