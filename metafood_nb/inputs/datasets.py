@@ -70,7 +70,7 @@ def _load(source: str) -> Any:
         return datasets.load_from_disk(source) if saved else datasets.load_dataset(source)
     except Exception as error:  # the hub, its HTTP library and each file format have their own types
         raise MetaFoodError(
-            f"{source} is neither a readable path nor a Hugging Face dataset within reach ({first_line(error)})"
+            f"{source} is neither a path nor a Hugging Face dataset within reach ({first_line(error)})"
         ) from None
 
 

@@ -10,11 +10,13 @@ import json
 import sys
 import unicodedata
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from ..atomic import atomic_path
 from ..inputs.tables import FORMULA_START
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # %% ../../nbs/views/tables.ipynb #4f55e243
 TABLE_SUFFIXES = (".csv", ".jsonl", ".parquet")
@@ -24,13 +26,13 @@ def _guarded(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and FORMULA_START.match(value) else value
 
 # %% ../../nbs/views/tables.ipynb #3f467f27
-def csv_text(frame: pd.DataFrame) -> str:
+def csv_text(frame: "pd.DataFrame") -> str:
     """The table as CSV that no spreadsheet will run."""
     guarded = frame.map(_guarded).rename(columns=_guarded)
     return guarded.to_csv(index=False, float_format="%.6g", lineterminator="\r\n")
 
 
-def write_table(frame: pd.DataFrame, path: Path) -> None:
+def write_table(frame: "pd.DataFrame", path: Path) -> None:
     """Write CSV, JSON Lines or Parquet, by the extension and atomically."""
     with atomic_path(path) as draft:
         if path.suffix.lower() == ".parquet":
@@ -47,12 +49,13 @@ def printable(text: str) -> str:
     return "".join(ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text)
 
 
-def print_table(frame: pd.DataFrame, on_terminal: pd.DataFrame | None = None) -> None:
+def print_table(frame: "pd.DataFrame", on_terminal: "pd.DataFrame | None" = None) -> None:
     """To standard output: CSV in a pipe; on a terminal aligned columns, of `on_terminal` if it is given."""
     if not sys.stdout.isatty():
         sys.stdout.flush()
         sys.stdout.buffer.write(csv_text(frame).encode())
         return
+    import pandas as pd
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

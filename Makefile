@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+# conda-forge's Quarto, which .ci/install-tools fetches, runs only inside its environment.
+QUARTO ?= $(if $(wildcard .tools/quarto),micromamba run --prefix $(CURDIR)/.tools/quarto) quarto
+
+.PHONY: demo test lint export check-export book vocabulary sample
+
+demo: .venv/installed
+	$(BIN)/metafood demo
+
+test: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+# Everything in metafood_nb/ that has a source elsewhere.
+export: .venv/installed-dev
+	find metafood_nb -name '*.py' -delete
+	rm -rf metafood_nb/data/reports
+	$(BIN)/nbdev-clean
+	$(BIN)/nbdev-export
+	cp settings.ini metafood_nb/data/
+	cp -r nbs/reports/_templates metafood_nb/data/reports
+
+check-export: export
+	@git status --short
+	@test -z "$$(git status --porcelain)" || { echo 'Run `make export` and commit the result.'; exit 1; }
+
+book: .venv/installed-dev
+	rm -rf _proc _book
+	$(BIN)/nbdev-proc-nbs
+	cd _proc && $(QUARTO) render --quiet
+	mv _proc/_book _book
+	$(BIN)/python .ci/check_book.py _book
+
+vocabulary: .venv/installed
+	$(BIN)/python benchmarks/rebuild.py vocabulary
+
+sample: .venv/installed
+	$(BIN)/python benchmarks/rebuild.py sample $(PHOTOS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed

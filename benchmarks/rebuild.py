@@ -1,0 +1,70 @@
+"""Rebuild the embeddings that ship in the package. Only what is not cached is encoded."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from torch import Tensor
+
+from metafood_nb import embed_dataset
+from metafood_nb.classtext import BankRecipe, TextMaker
+from metafood_nb.encoders.encoder import Encoder
+from metafood_nb.encoders.sample import SAMPLE_CUISINE, SampleBackbone, prompts_file, sample_file
+from metafood_nb.encoders.vocabulary import write_vocabulary
+from metafood_nb.inputs.labels import Label
+
+
+def sample_photos(backbone: SampleBackbone, photos: Path | None) -> dict[str, np.ndarray]:
+    if photos is None:
+        return dict(np.load(sample_file(backbone)))
+    dataset = embed_dataset(photos, backbone=backbone)
+    return {
+        "format": np.array(1),
+        "backbone": np.array(backbone),
+        "images": dataset.images.cpu().half().numpy(),
+        "labels": dataset.labels.cpu().numpy(),
+        "class_names": np.array(dataset.class_names),
+        "paths": np.array([Path(path).relative_to(photos).as_posix() for path in dataset.paths]),
+        "logit_scale": np.array(dataset.logit_scale),
+    }
+
+
+def write_sample(backbone: SampleBackbone, photos: Path | None) -> None:
+    encoder, arrays = Encoder(backbone), sample_photos(backbone, photos)
+    used: dict[str, Tensor] = {}
+
+    def encode(prompts: Sequence[str], *, skip_long: bool = False) -> Tensor:
+        rows = encoder.encode_prompts(prompts, skip_long=skip_long)
+        used.update(zip(prompts, rows, strict=True))
+        return rows
+
+    labels = [Label(name) for name in arrays["class_names"].tolist()]
+    for cuisine in (SAMPLE_CUISINE, None):  # the class embeddings that stay are the last: the defaults'
+        for key, lexicon in (("classes", True), ("classes_from_names", False)):
+            maker = TextMaker(labels, encode, encoder.settings, cuisine, lexicon=lexicon)
+            arrays[key] = maker.text().classes.numpy()
+        maker.text(tuple(BankRecipe(suite, variants=True) for suite in ("minimal", "base", "plate", "cuisine")))
+    np.savez(sample_file(backbone), **arrays)
+    embeddings = np.stack([row.half().numpy() for row in used.values()])
+    np.savez_compressed(prompts_file(backbone), prompts=np.array(list(used)), embeddings=embeddings)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["vocabulary", "sample"])
+    parser.add_argument("photos", nargs="?", type=Path, help="the sample's photos, a folder for each dish")
+    arguments = parser.parse_args()
+    logging.basicConfig(level=logging.WARNING)
+    if arguments.what == "vocabulary":
+        encoder = Encoder()
+        print(write_vocabulary(encoder.backbone, encoder.encode_prompts, encoder.settings))
+    else:
+        for backbone in get_args(SampleBackbone):
+            write_sample(backbone, arguments.photos)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+import json
+import os
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from metafood_nb.cli.commands import main
+
+TINY_CONFIG = {
+    "model_cfg": {
+        "embed_dim": 32,
+        "vision_cfg": {"image_size": 32, "layers": 1, "width": 64, "patch_size": 8},
+        "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1},
+    },
+    "preprocess_cfg": {"mean": [0.5] * 3, "std": [0.25] * 3, "resize_mode": "shortest"},
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    """No test touches the user's own cache."""
+    os.environ["METAFOOD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def fresh_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("METAFOOD_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def make_backbone(tmp_path_factory):
+    """Writes a real open_clip model folder, tiny and with random weights."""
+
+    def make(seed):
+        import open_clip
+        import safetensors.torch
+        import torch
+
+        folder = tmp_path_factory.mktemp("backbone")
+        (folder / "open_clip_config.json").write_text(json.dumps(TINY_CONFIG))
+        torch.manual_seed(seed)
+        model = open_clip.CLIP(**TINY_CONFIG["model_cfg"])
+        safetensors.torch.save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+        return str(folder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(make_backbone):
+    return make_backbone(0)
+
+
+@pytest.fixture(scope="session")
+def make_picture():
+    """A smooth, lopsided picture: it survives compression, and shows if it is turned."""
+
+    def make(seed=0, size=(96, 64), tint=None):
+        coarse = np.random.default_rng(seed).integers(256, size=(3, 4, 3), dtype=np.uint8)
+        picture = Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+        return picture if tint is None else Image.blend(picture, Image.new("RGB", size, tint), 0.6)
+
+    return make
+
+
+@pytest.fixture
+def dish_folders(tmp_path, make_picture):
+    """Three classes of four photos, told apart by colour."""
+    root = tmp_path / "dishes"
+    for number, (dish, tint) in enumerate({"borscht": "red", "çorba": "yellow", "pesto": "green"}.items()):
+        (root / dish).mkdir(parents=True)
+        for copy in range(4):
+            make_picture(10 * number + copy, tint=tint).save(root / dish / f"{copy}.jpg")
+    return root
+
+
+@pytest.fixture
+def metafood(capfd):
+    """Runs the command line in this process; gives its exit code, output and errors."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return code, *capfd.readouterr()
+
+    return run
