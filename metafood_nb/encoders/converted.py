@@ -12,9 +12,11 @@ import shutil
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -68,10 +70,24 @@ class ConvertedTower:
             return False
         return True
 
-    def convert(self, tower: nn.Module, probe: Pixels, dtype: torch.dtype, min_fidelity: float) -> bool:
-        """Trace, check and store the tower; False if PyTorch has to run it."""
-        refusal = key_of("not convertible", self.key, str(dtype), import_openvino().__version__)
-        if self.cache.get(refusal):
+    def _refusal(self, dtype: torch.dtype) -> bytes:
+        return key_of("not convertible", self.key, str(dtype), import_openvino().__version__)
+
+    def refused(self, dtype: torch.dtype) -> bool:
+        """Whether converting has been tried, and failed."""
+        return self.cache.get(self._refusal(dtype)) is not None
+
+    def convert(
+        self,
+        tower: nn.Module,
+        probe: Pixels,
+        dtype: torch.dtype,
+        min_fidelity: float,
+        approximate: Callable[[nn.Module], nn.Module]
+        | None = None,  # builds what is traced in the tower's place
+    ) -> bool:
+        """Trace, check and store the tower; False if it has to run some other way."""
+        if self.refused(dtype):
             return False
         log.info("Converting the image tower for this processor, once")
         example = torch.from_numpy(probe)
@@ -80,17 +96,19 @@ class ConvertedTower:
                 warnings.catch_warnings(action="ignore"),
                 torch.no_grad(),
             ):  # tracing warns of every shape check
-                model = import_openvino().convert_model(
-                    tower, example_input=example, input=[-1, *probe.shape[1:]]
-                )
+                traced = approximate(tower) if approximate else tower
+                # OpenVINO drops the transposes around eight-bit layers only if every shape is fixed.
+                shape = [len(probe) if approximate else -1, *probe.shape[1:]]
+                model = import_openvino().convert_model(traced, example_input=example, input=shape)
                 self._compile(model, dtype)
                 # A batch of another size shows whether the trace fixed it.
-                fidelity = float((self(probe[:1]) * tower(example[:1])).sum())
+                fidelity = float((self(probe[:-1]) * tower(example[:-1])).sum(dim=1).mean())
             if not fidelity >= min_fidelity:
                 raise ValueError(f"cosine {fidelity:.4f} to PyTorch")
         except Exception as error:  # an unknown architecture can fail in any way
-            log.info("OpenVINO cannot run this tower (%s); using PyTorch", first_line(error))
-            self.cache.put({refusal: b"yes"})
+            instead = "--precision auto" if approximate else "PyTorch"
+            log.info("This tower cannot be converted (%s); using %s", first_line(error), instead)
+            self.cache.put({self._refusal(dtype): b"yes"})
             return False
         self._store(model)
         return True
@@ -109,4 +127,9 @@ class ConvertedTower:
 
     def __call__(self, pixels: Pixels) -> Tensor:
         """[N, d] unit embeddings."""
-        return nn.functional.normalize(torch.from_numpy(self._compiled(pixels)[0]).float(), dim=-1)
+        batch = self._compiled.input().partial_shape[0]
+        size = batch.get_length() if batch.is_static else len(pixels)
+        parts = [pixels[start : start + size] for start in range(0, len(pixels), size)]
+        parts[-1] = np.resize(parts[-1], (size, *pixels.shape[1:]))  # pads by repeating
+        embeddings = np.concatenate([self._compiled(part)[0] for part in parts])[: len(pixels)]
+        return nn.functional.normalize(torch.from_numpy(embeddings).float(), dim=-1)

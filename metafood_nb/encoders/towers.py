@@ -6,6 +6,7 @@
 __all__ = ['PROBE_PROMPTS', 'ImageTower', 'Towers']
 
 # %% ../../nbs/encoders/towers.ipynb #891df774
+import contextlib
 import functools
 import logging
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 
 from .backbones import Weights
 from .preprocessing import Pixels, Resizing, probe_pixels
+from .tokens import skip_unread_tokens
 from ..errors import MetaFoodError, first_line
 
 # %% ../../nbs/encoders/towers.ipynb #2a12020c
@@ -86,12 +88,19 @@ PROBE_PROMPTS = (
 )
 
 
+def _arithmetic(device: torch.device, dtype: torch.dtype) -> contextlib.AbstractContextManager[Any]:
+    if device.type == "cuda" and dtype == torch.float32:  # cuDNN would round convolutions to ten bits
+        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
 class Towers:
     """The image and text towers of one backbone, in PyTorch."""
 
     def __init__(self, weights: Weights, device: torch.device) -> None:
         self.weights, self.device = weights, device
         self.model = _load_model(weights)
+        skip_unread_tokens(self.model.visual)
         recipe = self.model.visual.preprocess_cfg
         height, width = (recipe["size"],) * 2 if isinstance(recipe["size"], int) else recipe["size"]
         self.resizing = Resizing(
@@ -126,7 +135,7 @@ class Towers:
         return self._run(lambda batch: _unit(tower(batch)), tokens, dtype)
 
     def _run(self, tower: Callable[[Tensor], Tensor], batch: Tensor, dtype: torch.dtype) -> Tensor:
-        with torch.no_grad(), torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
+        with torch.no_grad(), _arithmetic(self.device, dtype):
             embeddings = tower(batch.to(self.device)).cpu()
         if embeddings.isfinite().all():
             return embeddings
