@@ -21,7 +21,7 @@ from .encoders.vocabulary import Wordings, caption, encode_wordings, gloss, spel
 from .errors import MetaFoodError
 from .inputs.labels import Label
 from .knowledge.index import Match
-from .knowledge.lexicon import Dish, load_lexicon, resolve_cuisine, with_parents
+from .knowledge.lexicon import Dish, display_cuisine, load_lexicon, resolve_cuisine, with_parents
 from .knowledge.matching import ground
 from .knowledge.relatives import RelativeSettings, find_relatives
 from .knowledge.search import MatchingSettings
@@ -31,6 +31,9 @@ from .settings import Settings
 from .textbank import TextBank, fill, prompt_names
 
 # %% ../nbs/describing.ipynb #8c3eeb07
+_ALIASES = 3  # in one prompt
+
+
 @dataclasses.dataclass(frozen=True)
 class DescribingSettings:
     """The `[describing]` section."""
@@ -88,7 +91,9 @@ def own_prompts(name: str, description: str) -> list[Prompt]:
 def dish_prompts(dish: Dish, qualifier: str = "", companion: Dish | None = None) -> list[Prompt]:
     """What the lexicon says of a dish."""
     glossed = tuple(f"{f'{name} {qualifier}'.strip()}, {gloss(dish)}" for name in spellings(dish))
-    meanings = [caption(dish), (*glossed, dish.name), *([caption(companion)] if companion else [])]
+    others = ", ".join([alias for alias in dish.aliases if alias.isascii()][:_ALIASES]) or dish.english
+    aliased = (f"a photo of {others}, {display_cuisine(dish.cuisines[0])} food.", gloss(dish))
+    meanings = [caption(dish), (*glossed, dish.name), aliased, *([caption(companion)] if companion else [])]
     share = 1 / (len(meanings) + 1)
     look = Prompt((f"a photo of {dish.look}.", dish.english), "look", share)
     return [*(Prompt(wordings, "meaning", share) for wordings in meanings), look]
@@ -164,7 +169,6 @@ class ClassText:
     # For telling unknown photos, whatever the prompts say:
     kin: list[tuple[Dish, ...]]  # [C], the lexicon's dishes that a label is or resembles
     cuisines: frozenset[str]  # given or implied
-    is_food: bool
 
 
 def describe_labels(
@@ -218,6 +222,4 @@ def describe_labels(
     weights = torch.tensor([prompt.share for prompt in prompts]) * trust.where(is_name, 1)
     weights /= class_index.bincount(weights)[class_index]
     directions = mean_class_embeddings(embeddings, class_index, len(labels), weights)
-    return ClassText(
-        directions, TextBank(texts, class_index.tolist()), weights, used, kin, named.stems, is_food
-    )
+    return ClassText(directions, TextBank(texts, class_index.tolist()), weights, used, kin, named.stems)
