@@ -114,7 +114,9 @@ class PrototypeLoss:
         loss = -(self.pull * scaled).sum() - self.class_mass @ self.offsets
         gradient, curvature = -self.pull, torch.zeros_like(self.offsets)
         rows = max(1, BLOCK_ENTRIES // len(prototypes))
-        for images, mass in zip(self.images.split(rows), self.row_mass.split(rows), strict=True):
+        for images, mass in zip(
+            torch.split(self.images, rows), torch.split(self.row_mass, rows), strict=True
+        ):
             logits = F.linear(images, scaled, self.offsets)
             plan = logits.softmax(1)
             loss += mass @ (logits.amax(1) - plan.amax(1).log())  # log-sum-exp, without a second exp
