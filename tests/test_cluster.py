@@ -5,6 +5,7 @@ import errno
 import ipaddress
 import json
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -68,6 +69,7 @@ def job(tmp_path_factory, tiny_backbone, make_picture):
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         # A cache apart, or the local run would only read the workers' embeddings back.
         environment |= {"RAY_TMPDIR": short, "METAFOOD_CACHE": str(folder / "cache")}
+        environment["RAY_AUTH_TOKEN"] = secrets.token_hex()  # or Ray would write one in the home folder
         process = subprocess.Popen(
             command + ["--new-network"] * bool(isolated), cwd=short, env=environment, start_new_session=True
         )

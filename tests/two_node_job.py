@@ -54,7 +54,7 @@ def main(folder, backbone):
     notes = folder / "notes"
     notes.mkdir()
     with loopback_only():
-        cluster = Cluster(enable_token_auth=False)
+        cluster = Cluster()
         try:
             nodes = [cluster.add_node(num_cpus=1, **PRIVATE_NODE).node_id for _ in range(2)]
             os.environ["RAY_ADDRESS"] = cluster.address

@@ -17,6 +17,7 @@ import pickle
 import re
 import shutil
 import uuid
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -160,14 +161,16 @@ def _encoded_shards(
     tasks = [{"number": number, "photos": ray.cloudpickle.dumps(part)} for number, part in enumerate(parts)]
     dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks))
     dataset.context.enable_progress_bars = False
-    results = dataset.map(
-        _Worker,
-        fn_constructor_args=[options],
-        compute=ray.data.ActorPoolStrategy(size=min(pool.workers, len(tasks))),
-        num_cpus=pool.cpus,
-        num_gpus=pool.gpus,
-        max_task_retries=retries,
-    )
+    with warnings.catch_warnings():  # max_task_retries has no successor yet, and the default is no limit
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        results = dataset.map(
+            _Worker,
+            fn_constructor_args=[options],
+            compute=ray.data.ActorPoolStrategy(size=min(pool.workers, len(tasks))),
+            num_cpus=pool.cpus,
+            num_gpus=pool.gpus,
+            max_task_retries=retries,
+        )
     try:
         for result in results.iter_rows():
             if result["problem"]:
