@@ -96,7 +96,9 @@ class ConvertedTower:
                 warnings.catch_warnings(action="ignore"),
                 torch.no_grad(),
             ):  # tracing warns of every shape check
-                traced = approximate(tower) if approximate else tower
+                source = approximate(tower) if approximate else tower
+                # The tracer's own check would take longer than all the rest.
+                traced = torch.jit.trace(source, example, check_trace=False)  # type: ignore[no-untyped-call]
                 # OpenVINO drops the transposes around eight-bit layers only if every shape is fixed.
                 shape = [len(probe) if approximate else -1, *probe.shape[1:]]
                 model = import_openvino().convert_model(traced, example_input=example, input=shape)

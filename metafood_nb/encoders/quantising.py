@@ -29,7 +29,7 @@ class Int8Linear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        pair_sums = pad(weight, (0, weight.shape[1] % 2)).unflatten(1, (-1, 2)).sum(dim=-1)
+        pair_sums = pad(weight, (0, weight.shape[1] % 2)).reshape(len(weight), -1, 2).sum(dim=-1)
         steps = torch.maximum(step_size(weight), step_size(pair_sums))
         self.integers = nn.Buffer((weight / steps).round().to(torch.int8)[..., None])
         self.steps = nn.Buffer(steps[..., None])

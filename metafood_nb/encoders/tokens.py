@@ -79,7 +79,7 @@ def with_merging(
     """A tower on the same weights that merges tokens, if its architecture allows."""
     from timm.models.vision_transformer import VisionTransformer
 
-    trunk = getattr(tower.visual, "trunk", None)
+    trunk: Any = getattr(tower.visual, "trunk", None)
     if not (depths and share and type(trunk) is VisionTransformer):
         return tower
     if trunk.num_prefix_tokens or trunk.attn_pool is None:

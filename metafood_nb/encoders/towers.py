@@ -144,8 +144,13 @@ class Towers:
         return self._run(tower, batch, torch.float32)  # sixteen bits overflowed
 
     def fidelity(self, dtype: torch.dtype) -> float:
-        """The mean cosine between probe embeddings in `dtype` and in float32, for the worse tower."""
+        """The lowest cosine between a probe's embeddings in `dtype` and in float32, over both towers."""
         pixels = probe_pixels(self.resizing, 4)
+        for eighths, picture in enumerate(
+            pixels[1:], start=1
+        ):  # rounding errors add up over a plain background
+            rows, columns = (eighths * side // 8 for side in picture.shape[:2])
+            picture[:rows] = picture[-rows:] = picture[:, :columns] = picture[:, -columns:] = 255
         images = self.encode_pixels(pixels, dtype) * self.encode_pixels(pixels, torch.float32)
         texts = self.encode_prompts(PROBE_PROMPTS, dtype) * self.encode_prompts(PROBE_PROMPTS, torch.float32)
-        return min(float(images.sum(1).mean()), float(texts.sum(1).mean()))
+        return min(float(images.sum(1).min()), float(texts.sum(1).min()))
