@@ -1,0 +1,43 @@
+"""The labelled embeddings that the auto benchmarks read.
+
+A folder holds files named SET.BACKBONE.npz, each with `images` [N, d], `labels` [N], `logit_scale`, and the
+class embeddings [C, d] of one or both kinds of text: `names` and `described`.
+"""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelledSet:
+    name: str
+    backbone: str
+    text: str
+    images: Tensor
+    labels: Tensor
+    classes: Tensor
+    logit_scale: float
+
+
+def read_sets(folder: Path) -> list[LabelledSet]:
+    """One entry for each file and kind of text."""
+    sets = []
+    for file in sorted(folder.glob("*.*.npz")):
+        name, backbone = file.stem.rsplit(".", 1)
+        with np.load(file) as data:
+            images, labels = (
+                F.normalize(torch.tensor(data["images"]).float()),
+                torch.tensor(data["labels"]).long(),
+            )
+            for text in ("names", "described"):
+                if text in data:
+                    classes, scale = F.normalize(torch.tensor(data[text]).float()), float(data["logit_scale"])
+                    sets.append(LabelledSet(name, backbone, text, images, labels, classes, scale))
+    if not sets:
+        raise SystemExit(f"{folder} holds no SET.BACKBONE.npz file")
+    return sets
