@@ -74,7 +74,7 @@ def run_each(job: Job) -> list[Outcome]:
         result, analyses = (
             json.loads((single.folder / name).read_bytes()) for name in ("metrics.json", "analyses.json")
         )
-        gain = next(row for row in analyses["against_zero_shot"] if row["method"] == "auto")
+        gain = next(row for row in analyses["against_zero_shot"] if row["name"] == "auto")
         outcomes.append(
             Outcome(names[dataset], short_name(result["backbone"] or "unnamed"), page, result, gain)
         )
@@ -135,7 +135,7 @@ def _findings(done: Sequence[Outcome], scores: pd.DataFrame) -> list[Markup]:
             counted(len(done), "report"),
             means["auto"],
             points(means["auto"] - means["zero-shot"]),
-            gains,
+            gains or "none",
             losses or "none",
         ),
         html(

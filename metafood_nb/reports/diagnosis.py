@@ -24,7 +24,7 @@ def neighbour_agreement(
     """For each wrong guess, the share of the photo's neighbours that are labelled as guessed; else 0."""
     shares = torch.zeros(len(labels))
     judged = (guesses != labels) & (labels.bincount()[labels] > max(1, neighbours // 2))
-    for rows in judged.nonzero()[:, 0].split(_BLOCK):
+    for rows in torch.split(judged.nonzero()[:, 0], _BLOCK):
         similarities = images[rows] @ images.T
         similarities[torch.arange(len(rows)), rows] = -torch.inf
         nearest = similarities.topk(min(neighbours, len(labels) - 1)).indices.cpu()

@@ -112,12 +112,12 @@ def _sweep(study: Study, kb: FoodKB) -> tuple[Markup, list[dict[str, Any]]]:
 # %% ../../nbs/reports/knowledge.ipynb #16d855a7
 def knowledge_section(study: Study) -> Section:
     """Accuracy class by class, the match log and the threshold sweep."""
-    shown = [name for name in ("MetaFood_pure", "zero-shot", "auto") if name in study.answers]
+    shown = [name for name in ("zero-shot", "auto", "MetaFood_pure") if name in study.answers]
     accuracies = {name: per_class_accuracy(study.answers[name], study.labels) for name in shown}
-    classes = pd.DataFrame({"label": study.class_names, **accuracies}).dropna()
+    classes = pd.DataFrame(accuracies).assign(label=study.class_names).dropna()
     drawing = class_plot(classes["label"].tolist(), {name: classes[name].tolist() for name in shown})
     parts = [
-        figure(drawing, "Accuracy of each class", f"Sorted by {shown[0]}. After MetaFood's Figure 4."),
+        figure(drawing, "Accuracy of each class", f"Sorted by {shown[-1]}. After MetaFood's Figure 4."),
         *_coverage(study),
     ]
     data: dict[str, list[Any]] = {"class_accuracy": classes.to_dict("records")}
@@ -129,9 +129,7 @@ def knowledge_section(study: Study) -> Section:
         sweep, data["threshold_sweep"] = _sweep(study, study.foodkb)
         parts += [
             sweep,
-            prose(
-                '<span class="quiet">FoodKB is the work of the WorldCuisines project, under CC BY-SA 4.0.</span>'
-            ),
+            prose("FoodKB is the work of the WorldCuisines project, under CC BY-SA 4.0."),
         ]
     for source, log in match_log(study).groupby("source"):
         rows = [

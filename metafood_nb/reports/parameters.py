@@ -78,12 +78,8 @@ def _address(method: object) -> str:
     return f"{module}:{name}"
 
 
-def _changes(settings: Settings) -> dict[str, dict[str, str]]:
-    shipped = load_settings().values
-    changed = {
-        section: dict(keys.items() - shipped[section].items()) for section, keys in settings.values.items()
-    }
-    return {section: dict(sorted(keys.items())) for section, keys in changed.items() if keys}
+def _values(settings: Settings) -> dict[str, dict[str, str]]:
+    return {section: dict(keys) for section, keys in settings.values.items()}
 
 
 def _plain_label(label: Any) -> Any:
@@ -95,7 +91,7 @@ def _plain_label(label: Any) -> Any:
 def _plain(name: str, value: Any) -> Any:
     kinds = OPTION_TYPES[name]
     if isinstance(value, Settings):
-        value = _changes(value)
+        value = _values(value)
     elif str in kinds and (isinstance(value, str | os.PathLike) or type(value) is int):
         value = _text(name, value)
     elif list in kinds and isinstance(value, Iterable):
@@ -190,6 +186,11 @@ class Job:
         named = [*self.datasets, *(self.options.get(name) for name in ("labels", "kb", "settings"))]
         inputs = [Path(path).expanduser() for path in named if isinstance(path, str)]
         check_destination(self.out, [".html"], overwrite=self.overwrite, inputs=inputs)
+        for dataset in inputs[: len(self.datasets)]:
+            if dataset.is_dir() and self.folder.resolve().is_relative_to(dataset.resolve()):
+                raise MetaFoodError(
+                    f"{self.folder} would pass for a class of {dataset}; give an --out outside it"
+                )
         for name in COMPARISON_FILES if self.compares else REPORT_FILES:
             check_destination(
                 self.folder / name, [Path(name).suffix], overwrite=self.overwrite, inputs=inputs
@@ -204,9 +205,9 @@ class Job:
         return {**chosen, "out": str(self.out), "overwrite": self.overwrite}
 
     def rerun_parameters(self) -> dict[str, Any]:
-        """Those that give the same numbers from any folder, in a new page."""
+        """Those that give the same numbers in a new page, from any folder and whatever the defaults."""
         paths = {name: _anchored(self.options[name]) for name in ("labels", "kb") if name in self.options}
-        options = {"seed": 0, **self.options, **paths, "settings": _changes(self.settings)}
+        options: dict[str, Any] = {"seed": 0, **self.options, **paths, "settings": _values(self.settings)}
         datasets, backbones = (list(map(_anchored, names)) for names in (self.datasets, self.backbones))
         again = Path(f"{self.out.stem}-rerun.html")
         return Job(datasets, backbones, self.methods, again, False, options, self.compares).parameters()

@@ -59,5 +59,5 @@ def reliability_section(study: Study) -> Section:
             "Leaving the least confident {:.0%} of the photos to a person takes the error from {:.1%} to "
             "{:.1%}."
         )
-        finding += html(sentence, 1 - kept.coverage, 1 - auto["top1"], kept.risk)
+        finding += " " + html(sentence, 1 - kept.coverage, 1 - auto["top1"], kept.risk)
     return Section("Confidence", parts, [finding], {"reliability": records})

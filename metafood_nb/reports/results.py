@@ -14,7 +14,16 @@ from markupsafe import Markup
 
 from ..methods import Method, MethodSettings
 from ..metrics.summary import summarise
-from .section import GROUPS, SETTINGS, Section, change, prose, span
+from metafood_nb.reports.section import (
+    GROUPS,
+    SETTINGS,
+    Section,
+    caution_list,
+    change,
+    prose,
+    recorded_warnings,
+    span,
+)
 from .study import Study
 from ..views.page import Number, Row, code, figure, folded, html, number, percent, table, verbatim
 from ..views.plots import interval_plot
@@ -262,12 +271,18 @@ def results_section(study: Study) -> Section:
         ],
         columns=["name", "group", "top1", "low", "high"],
     ).sort_values(["group", "top1"], ascending=[True, False])
-    ablation, records = _ablation(study)
+    with recorded_warnings() as cautions:
+        ablation, records = _ablation(study)
     parts = [
         prose(
             "An <i>inductive</i> method judges each photo alone. A <i>transductive</i> one also learns "
             "from the other photos, without their labels, so its figures hold only for a batch of this "
             "size and mix. Tables 1 to 4 follow the MetaFood paper's."
+        ),
+        prose(
+            "The methods also differ in their words. <code>zero-shot</code>, <code>auto</code> and IOTA "
+            "share the default text, which can draw on the dish lexicon. The MetaFood paper's methods build "
+            "their own prompts without it, so Table 4 is the fair test of their refinements."
         ),
         figure(
             interval_plot(points),
@@ -278,9 +293,10 @@ def results_section(study: Study) -> Section:
         folded("Table 2: what each method does", _method_table(study)),
         _main_table(study, gains),
         ablation,
+        *caution_list([*study.cautions, *cautions]),
     ]
     data = {
-        "against_zero_shot": [{"method": name, **gain} for name, gain in gains.items()],
+        "against_zero_shot": [{"name": name, **gain} for name, gain in gains.items()],
         "metafood_ablation": records,
     }
     return Section("Results", parts, _findings(study, gains), data)

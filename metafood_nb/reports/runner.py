@@ -36,7 +36,9 @@ def notebook_path(name: Literal["dataset", "comparison"] = "dataset") -> Path:
 class _ThisPython(AsyncKernelManager):
     @property
     def kernel_spec(self) -> KernelSpec:
-        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
+        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=50"]
+        if sys.stderr.isatty():  # the kernel's errors are passed on to it, so let progress bars show
+            command.append("--IPKernelApp.exec_lines=import sys; sys.stderr.isatty = lambda: True")
         path = os.pathsep.join(filter(None, sys.path)).replace("$", "$$")  # Jupyter expands $NAME
         return KernelSpec(argv=command, env={"PYTHONPATH": path}, language="python")
 
@@ -64,13 +66,14 @@ def run(job: Job) -> Path:
         paths = (
             str(path).replace("{", "{{").replace("}", "}}") for path in (template, executed)
         )  # papermill formats them
-        quiet = {"progress_bar": False, "stderr_file": sys.stderr}
+        manner = {"progress_bar": False, "shutdown_kernel": "immediate", "stderr_file": sys.stderr}
         try:
-            papermill.execute_notebook(*paths, job.parameters(), kernel_manager_class=_ThisPython, **quiet)
+            papermill.execute_notebook(*paths, job.parameters(), kernel_manager_class=_ThisPython, **manner)
         except (papermill.PapermillExecutionError, DeadKernelError) as error:
             _keep(executed, failed)
             raise MetaFoodError(f"{_cause(error)} (the executed notebook is {failed})") from None
         _keep(executed, job.folder / EXECUTED_NOTEBOOK)
+    failed.unlink(missing_ok=True)  # an earlier attempt's
     return job.out
 
 # %% ../../nbs/reports/runner.ipynb #f7b0d989

@@ -25,6 +25,7 @@ from ..methods import Method, Problem, Solution
 from ..metrics.accuracy import is_correct
 from ..metrics.intervals import BootstrapSettings, Interval, paired_interval
 from .parameters import Job, short_name
+from .section import recorded_warnings
 from ..scoring import require_range
 
 log = logging.getLogger(__name__)
@@ -87,9 +88,9 @@ class Study:
             )
         self.answers: dict[str, Tensor] = {}  # each [N, C] log-probabilities
         runnable = [method for name, method in self.methods.items() if name not in self.not_run]
-        self.result = score(
-            self.experiment, [replace(each, solve=functools.partial(self._keep, each)) for each in runnable]
-        )
+        keeping = [replace(each, solve=functools.partial(self._keep, each)) for each in runnable]
+        with recorded_warnings() as self.cautions:
+            self.result = score(self.experiment, keeping)
         self.metrics = self.result["methods"]
 
     def _obstacle(self, method: Method) -> str | None:

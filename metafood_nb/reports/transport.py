@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..evaluation import score
 from ..metrics.summary import summarise
-from .section import Section, absent, prose, span
+from .section import Section, absent, caution_list, prose, recorded_warnings, span
 from .study import Study
 from ..transport.iota import ABLATIONS, IotaSettings, fit_iota
 from ..views.page import Number, Row, code, counted, figure, folded, html, number, percent, table
@@ -179,7 +179,7 @@ def _couplings(study: Study, transported: Tensor) -> tuple[Markup, list[dict[str
     shares = study.labels.bincount(minlength=len(study.class_names)) / len(study.labels)
     mass = {name: float(coupling.diagonal() @ shares.to(coupling)) for name, coupling in couplings.items()}
     panels = {
-        f"{name}: {mass[name]:.1%} on the diagonal": coupling.numpy() for name, coupling in couplings.items()
+        f"{name}\n{mass[name]:.1%} on the diagonal": coupling.numpy() for name, coupling in couplings.items()
     }
     caption = (
         "After IOTA's Figure 4c and d. A dark cell off the diagonal is a confusion, and a dark column a "
@@ -191,10 +191,11 @@ def _couplings(study: Study, transported: Tensor) -> tuple[Markup, list[dict[str
 # %% ../../nbs/reports/transport.ipynb #bdd895d7
 def transport_section(study: Study) -> Section:
     """The IOTA paper's analyses, with a uniform class prior."""
-    sizes, trials = study.labels.unique(return_counts=True)[1], _Trials(study)
-    counts = sorted({shots for shots in study.limits.shots if 2 * shots <= sizes.median()})
-    tables, data = _tables(trials, max(counts, default=0))
-    curve, findings, data["few_shot"] = _few_shot(study, counts)
+    sizes, trials = study.labels.bincount(), _Trials(study)
+    counts = sorted({shots for shots in study.limits.shots if 2 * shots <= sizes[sizes > 0].median()})
+    with recorded_warnings() as cautions:
+        tables, data = _tables(trials, max(counts, default=0))
+        curve, findings, data["few_shot"] = _few_shot(study, counts)
     heat_maps, data["coupling"] = _couplings(study, trials.run().coupling)
     similarities = _similarities(study, study.experiment.text(study.methods["iota"]).classes.cpu())
     opening = prose(
@@ -203,5 +204,8 @@ def transport_section(study: Study) -> Section:
         "set, and fails on a batch that lacks some dishes."
     )
     return Section(
-        "IOTA and few-shot learning", [opening, *tables, *curve, similarities, heat_maps], findings, data
+        "IOTA and few-shot learning",
+        [opening, *tables, *curve, *caution_list(cautions), similarities, heat_maps],
+        findings,
+        data,
     )

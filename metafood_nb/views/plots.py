@@ -7,6 +7,7 @@ __all__ = ['interval_plot', 'match_plot', 'class_plot', 'shots_plot', 'similarit
            'risk_plot', 'comparison_plot']
 
 # %% ../../nbs/views/plots.ipynb #c8b98677
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -74,8 +75,8 @@ def match_plot(panels: Mapping[str, pd.DataFrame]) -> Markup:
 
 
 def class_plot(labels: Sequence[str], accuracies: Mapping[str, Sequence[float]]) -> Markup:
-    """Each method's accuracy on each class, sorted by the first method's."""
-    wide = pd.DataFrame(accuracies).sort_values(list(accuracies), ascending=False)
+    """Each method's accuracy on each class, sorted by the last method's."""
+    wide = pd.DataFrame(accuracies).sort_values(list(accuracies)[::-1], ascending=False)
     frame = wide.assign(rank=range(1, len(wide) + 1)).melt("rank", var_name="method", value_name="accuracy")
     named = len(wide) <= _MOST_NAMED_ROWS
     with canvas(1.1 + 0.21 * len(wide) if named else 6) as sheet:
@@ -88,7 +89,7 @@ def class_plot(labels: Sequence[str], accuracies: Mapping[str, Sequence[float]])
             hue="method",
             style="method",
             size="method",
-            sizes=(25, 80),
+            sizes=(40, 110),
             zorder=3,
             ax=ax,
         )
@@ -137,9 +138,8 @@ def similarity_plot(panels: Mapping[str, Mapping[str, NDArray[Any]]]) -> Markup:
         for ax, (title, sets) in zip(sheet.axes, panels.items(), strict=True):
             for colour, dashes, (name, cosines) in zip(COLOURS, ["-", "--"], sets.items(), strict=False):
                 if len(cosines):
-                    counts, edges = np.histogram(
-                        cosines.astype(float), 40
-                    )  # seaborn is slow to bin a million values
+                    # Binned here, since seaborn is slow on a million values.
+                    counts, edges = np.histogram(cosines.astype(float), min(40, math.isqrt(len(cosines))))
                     looks = {
                         "element": "step",
                         "color": colour,

@@ -17,6 +17,7 @@ import matplotlib as mpl
 import seaborn as sns
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from .tables import printable
 
@@ -26,7 +27,7 @@ _WIDTH, _LONGEST_TICK = 9.6, 26
 _STYLE = {
     **sns.axes_style("whitegrid"),
     **sns.plotting_context("paper", font_scale=1.15),
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "grid.color": "#e6e9ec",
