@@ -23,7 +23,7 @@ from markupsafe import Markup
 from ..errors import MetaFoodError
 from .files import rerun_advice, write_files
 from .parameters import Job, short_name
-from .runner import run
+from .runner import KEPT_NOTE, run
 from metafood_nb.reports.section import (
     GROUPS,
     HEADLINE_METHODS,
@@ -60,7 +60,9 @@ def run_each(job: Job) -> list[Outcome]:
     outcomes = []
     pairs = list(itertools.product(job.datasets, [[name] for name in job.backbones] or [[]]))
     for place, (dataset, backbones) in enumerate(pairs, 1):
-        stem = re.sub(r"\W+", "-", "-".join(short_name(name)[:24] for name in [dataset, *backbones]))
+        stem = re.sub(
+            r"\W+", "-", "-".join(Path(short_name(name)).name[:24] for name in [dataset, *backbones])
+        )
         page = job.folder / f"{place}-{stem}.html"
         single = dataclasses.replace(job, datasets=[dataset], backbones=backbones, out=page, compares=False)
         log.warning("Report %d of %d: %s", place, len(pairs), page)
@@ -197,6 +199,8 @@ def _overview(job: Job, outcomes: Sequence[Outcome]) -> Section:
         table(header, rows, "The reports", caption),
         *(absent(_name(each), each.failure) for each in failed),
     ]
+    for reason in dict.fromkeys(why for each in outcomes for why in each.result.get("not_run", {}).values()):
+        parts.append(absent("Some methods", reason))
     return Section(
         "Reports",
         parts,
@@ -212,7 +216,7 @@ def write_comparison(job: Job, outcomes: Sequence[Outcome]) -> Path:
     done = [each for each in outcomes if not each.failure]
     scores, sections = _scores(done), [_overview(job, outcomes)]
     if done:
-        shown = scores[scores["method"].isin(HEADLINE_METHODS)]
+        shown = pd.concat([scores[scores["method"] == name] for name in HEADLINE_METHODS])
         drawing = comparison_plot(shown.assign(run=shown["dataset"] + "\n" + shown["backbone"]))
         parts = [
             figure(
@@ -233,6 +237,6 @@ def write_comparison(job: Job, outcomes: Sequence[Outcome]) -> Path:
     if failed := [each for each in outcomes if each.failure]:
         raise MetaFoodError(
             f"{len(failed)} of {len(outcomes)} reports failed, and {job.out} lists them all. "
-            f"{failed[0].dataset}: {failed[0].failure}"
+            f"The first: {failed[0].failure.partition(KEPT_NOTE)[0]}"
         )
     return job.out

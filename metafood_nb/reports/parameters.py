@@ -206,7 +206,9 @@ class Job:
 
     def rerun_parameters(self) -> dict[str, Any]:
         """Those that give the same numbers in a new page, from any folder and whatever the defaults."""
-        paths = {name: _anchored(self.options[name]) for name in ("labels", "kb") if name in self.options}
+        paths: dict[str, Any] = {
+            name: _anchored(self.options[name]) for name in ("labels", "kb") if name in self.options
+        }
         options: dict[str, Any] = {"seed": 0, **self.options, **paths, "settings": _values(self.settings)}
         datasets, backbones = (list(map(_anchored, names)) for names in (self.datasets, self.backbones))
         again = Path(f"{self.out.stem}-rerun.html")
