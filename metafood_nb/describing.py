@@ -43,6 +43,7 @@ class DescribingSettings:
     other_templates: tuple[str, ...]
     name_gain: float
     min_name_weight: float
+    shared_name_weight: float
     relative_weight: float
 
     def __post_init__(self) -> None:
@@ -56,9 +57,9 @@ class DescribingSettings:
                 raise MetaFoodError(
                     f"the setting [describing] {key} needs {{}} in each line, and a line without {{cuisine}}"
                 )
-        require_range("[describing] name_gain", self.name_gain, 0)
+        for name in ("name_gain", "shared_name_weight", "relative_weight"):
+            require_range(f"[describing] {name}", getattr(self, name), 0)
         require_range("[describing] min_name_weight", self.min_name_weight, 0, exclusive=True)
-        require_range("[describing] relative_weight", self.relative_weight, 0)
 
 
 class Prompt(NamedTuple):
@@ -154,7 +155,7 @@ def _name_weights(
         trust = options.name_gain * agreement(names[class_index[distinct]], embeddings[distinct])
         weights *= max(trust, options.min_name_weight)
     shared = class_index[[row for row in looks if uses[prompts[row].wordings] > 1]]
-    weights[shared] = weights[shared].clamp(min=1)
+    weights[shared] = weights[shared].clamp(min=options.shared_name_weight)
     return weights
 
 # %% ../nbs/describing.ipynb #f65986ca

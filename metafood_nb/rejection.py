@@ -93,7 +93,7 @@ def _nearest(classes: Tensor, candidates: Tensor, options: UnknownSettings) -> T
     centre = candidates.mean(dim=0)
     directions = normalize(candidates - centre).T
     blocks, count = (classes - centre).split(options.block), min(options.synonyms, len(candidates))
-    return torch.cat([(block @ directions).topk(count).indices for block in blocks]).unique()
+    return torch.cat([(block @ directions).topk(count).indices for block in blocks]).flatten()
 
 # %% ../nbs/rejection.ipynb #e826c814
 def load_background(
