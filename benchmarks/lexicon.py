@@ -36,7 +36,7 @@ CANDIDATES = {
     ("describing", "relative_weight"): (0, 0.3, 0.6, 1),
     ("relatives", "min_similarity"): (0.4, 0.5, 0.6, 0.7),
 }
-MARGINS = (3, 3.5, 4, 4.5, 5, 5.5, 6)
+MARGINS = (3, 4, 4.5, 5, 5.5, 6, 7)
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,10 @@ def without_list(data: Dataset, text: ClassText, things: Tensor | None) -> dict[
     vocabulary = load_vocabulary(encoder.backbone, encoder.encode_prompts, encoder.settings)
     class_of = {dish: row for row, entries in enumerate(vocabulary.entries) for dish in entries}
     truth = torch.tensor([class_of.get(match.entry, -1) for match in text.matches])[data.labels]
-    hits = (data.images @ vocabulary.embeddings.T).topk(5).indices == truth[:, None]
-    figures = {"no list: top-1": percent(hits[:, 0]), "no list: top-5": percent(hits.any(dim=1))}
+    logits, figures = encoder.card.logit_scale * data.images @ vocabulary.embeddings.T, {}
+    for kind, scores in (("no list", logits + vocabulary.log_priors), ("no list, flat prior", logits)):
+        hits = scores.topk(5).indices == truth[:, None]
+        figures |= {f"{kind}: top-1": percent(hits[:, 0]), f"{kind}: top-5": percent(hits.any(dim=1))}
     background = load_background(encoder.backbone, encoder.encode_prompts, encoder.settings, None)
     for kind, images in (("food", data.images), ("not food", things)):
         if images is not None:

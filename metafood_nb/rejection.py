@@ -17,7 +17,13 @@ from torch.nn.functional import normalize
 
 from .describing import ClassText
 from .encoders.encoder import PromptEncoder
-from .encoders.vocabulary import caption, embed_prompts, not_food_prompts, shipped_file
+from metafood_nb.encoders.vocabulary import (
+    caption,
+    embed_prompts,
+    not_food_prompts,
+    prominence_priors,
+    shipped_file,
+)
 from .knowledge.lexicon import Dish, load_lexicon
 from .knowledge.names import display_name
 from .knowledge.relatives import find_varieties
@@ -32,6 +38,7 @@ class UnknownSettings:
     section: ClassVar[str] = "unknown"
     threshold: float
     listed_margin: float  # m
+    foreign_margin: float  # f
     undescribed_margin: float  # b
     synonyms: int
     max_prompts: int
@@ -40,7 +47,7 @@ class UnknownSettings:
     def __post_init__(self) -> None:
         require_range("[unknown] threshold", self.threshold, 0, 1)
         require_range("[unknown] block", self.block, 1)
-        for name in ("listed_margin", "undescribed_margin", "synonyms", "max_prompts"):
+        for name in ("listed_margin", "foreign_margin", "undescribed_margin", "synonyms", "max_prompts"):
             require_range(f"[unknown] {name}", getattr(self, name), 0)
 
 
@@ -119,9 +126,11 @@ def load_background(
     dishes = [dish for dish in dishes if dish in allies or dish not in synonyms]
     rows = embed_prompts([*things, *map(caption, dishes)], backbone, encode, settings)
     listed = torch.tensor([False] * len(things) + [dish in allies for dish in dishes])
-    log_priors = torch.tensor(
-        [0.0] * len(things) + [0.0 if dish in allies else -options.listed_margin for dish in dishes]
+    foreign = torch.tensor(
+        [float(text.cuisines.isdisjoint(dish.cuisines)) if text.cuisines else 0.5 for dish in dishes]
     )
+    rivals = prominence_priors(dishes, settings) - options.listed_margin - options.foreign_margin * foreign
+    log_priors = torch.cat([torch.zeros(len(things)), rivals]).masked_fill(listed, 0)
     kept = torch.ones_like(listed).index_fill(0, _nearest(text.embeddings, rows, options), False) | listed
 
     bare = text.embeddings[torch.tensor([match.entry is None for match in text.matches])]

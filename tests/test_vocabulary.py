@@ -72,6 +72,14 @@ def test_the_whole_lexicon_names_the_sample_without_a_model():
     ).float().mean() > 0.6
 
 
+def test_a_widely_eaten_dish_has_the_higher_prior():
+    vocabulary = load_vocabulary(DEFAULT, never, SETTINGS)
+    prior = dict(zip(vocabulary.dishes, vocabulary.log_priors.tolist(), strict=True))
+    widest = max(prior, key=lambda dish: len(dish.cuisines))
+    rare = next(dish for dish in prior if not dish.aliases and len(dish.cuisines) == 1)
+    assert prior[widest] > 0 > prior[rare]
+
+
 def test_one_cuisine_keeps_its_own_names():
     vocabulary = load_vocabulary(DEFAULT, never, SETTINGS, "Korea")
     assert {dish for entries in vocabulary.entries for dish in entries} == set(dishes_of("Korean"))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['log', 'Wordings', 'VOCABULARY_FOLDER', 'spellings', 'gloss', 'caption', 'encode_wordings', 'not_food_prompts',
            'prompt_keys', 'shipped_file', 'embed_prompts', 'shipped_prompts', 'write_vocabulary', 'group_dishes',
-           'Vocabulary', 'load_vocabulary']
+           'VocabularySettings', 'prominence_priors', 'Vocabulary', 'load_vocabulary']
 
 # %% ../../nbs/encoders/vocabulary.ipynb #73230a02
 import dataclasses
@@ -15,6 +15,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -154,12 +155,27 @@ def group_dishes(dishes: Sequence[Dish], settings: Settings) -> list[tuple[Dish,
 
 # %% ../../nbs/encoders/vocabulary.ipynb #422edb58
 @dataclasses.dataclass(frozen=True)
+class VocabularySettings:
+    """The `[vocabulary]` section."""
+
+    section: ClassVar[str] = "vocabulary"
+    prominence: float  # ρ
+
+
+def prominence_priors(dishes: Sequence[Dish], settings: Settings) -> Tensor:  # [C]
+    """Each dish's log prior, taking that of a dish with three names and one cuisine as 0."""
+    reach = torch.tensor([(1 + len(dish.aliases)) / 3 * len(dish.cuisines) ** 0.5 for dish in dishes])
+    return settings.read(VocabularySettings).prominence * reach.log()
+
+# %% ../../nbs/encoders/vocabulary.ipynb #b7436dfc
+@dataclasses.dataclass(frozen=True)
 class Vocabulary:
     """Classes for use with no label list."""
 
     entries: list[tuple[Dish, ...]]  # [C], the lexicon's entries for each class
     names: list[str]  # [C], unique: different dishes of one name carry their cuisine
     embeddings: Tensor  # [C, d], unit rows
+    log_priors: Tensor  # [C], to add to the logits
 
     @property
     def dishes(self) -> list[Dish]:
@@ -188,4 +204,6 @@ def load_vocabulary(
         dish.name if uses[key] == 1 else f"{dish.name} ({display_cuisine(dish.cuisines[0])})"
         for key, (dish, *_) in zip(keys, groups, strict=True)
     ]
-    return Vocabulary(groups, names, normalize(sums))
+    return Vocabulary(
+        groups, names, normalize(sums), prominence_priors([dish for dish, *_ in groups], settings)
+    )
