@@ -23,7 +23,9 @@ def faults_of(path: Path, pages: dict[Path, BeautifulSoup]) -> list[str]:
         for text in page.select_one("main").find_all(string=True)
         if not text.find_parent(["math", "code", "pre", "script", "style"])
     )
-    return faults + [f"unrendered formula {text[:60]!r}" for text in prose if re.search(r"\$|\\[a-z]{2}", text)]
+    return faults + [
+        f"unrendered formula {text[:60]!r}" for text in prose if re.search(r"\$|\\[a-z]{2}", text)
+    ]
 
 
 def main() -> None:

@@ -46,7 +46,9 @@ def write_sample(backbone: SampleBackbone, photos: Path | None) -> None:
         for key, lexicon in (("classes", True), ("classes_from_names", False)):
             maker = TextMaker(labels, encode, encoder.settings, cuisine, lexicon=lexicon)
             arrays[key] = maker.text().classes.numpy()
-        maker.text(tuple(BankRecipe(suite, variants=True) for suite in ("minimal", "base", "plate", "cuisine")))
+        maker.text(
+            tuple(BankRecipe(suite, variants=True) for suite in ("minimal", "base", "plate", "cuisine"))
+        )
     np.savez(sample_file(backbone), **arrays)
     embeddings = np.stack([row.half().numpy() for row in used.values()])
     np.savez_compressed(prompts_file(backbone), prompts=np.array(list(used)), embeddings=embeddings)

@@ -10,13 +10,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from metafood_nb.recognizer import Recognizer
-    from metafood_nb.reports.runner import report
-
     from metafood_nb.errors import MetaFoodError
     from metafood_nb.evaluation import embed_dataset, evaluate
     from metafood_nb.inputs.labels import Label
     from metafood_nb.methods import adapt
+    from metafood_nb.recognizer import Recognizer
+    from metafood_nb.reports.runner import report
 
 _all_ = ["Label", "MetaFoodError", "Recognizer", "adapt", "embed_dataset", "evaluate", "report"]
 _HOMES = {

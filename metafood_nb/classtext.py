@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 import torch
-from .describing import ClassText, describe_labels
 from torch import Tensor
 
+from .describing import ClassText, describe_labels
 from .encoders.encoder import PromptEncoder
 from .ensembles import EnsembleSettings, ensemble
 from .errors import FoodKBUnavailableError

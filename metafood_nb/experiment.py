@@ -129,16 +129,14 @@ class Experiment:
         labels = torch.tensor(class_indices(names, self.class_names, self.name))
 
         origin, stored = self._source.origin, self._source.stored
+        self.backbone: str | None = origin.backbone or options.backbone
+        self.logit_scale: float
         if stored and self._stored_classes is not None:  # all is in the file: no model is needed
             if origin.logit_scale is None:
                 raise MetaFoodError(f"{self.name} has class embeddings but no logit_scale; add it")
             if options.backbone and origin.backbone not in (None, options.backbone):
                 origin.check(self.encoder, self.name)
-            encoded, self.backbone, self.logit_scale = (
-                stored,
-                origin.backbone or options.backbone,
-                positive_scale(origin.logit_scale),
-            )
+            encoded, self.logit_scale = stored, positive_scale(origin.logit_scale)
         else:
             encoded = self._source.encoded(self.encoder)
             self.backbone, self.logit_scale = self.encoder.backbone, self.encoder.card.logit_scale

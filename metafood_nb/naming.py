@@ -28,6 +28,10 @@ from .support import Support
 BLOCK_PHOTOS = 1024
 
 
+def _blocks(mask: Tensor) -> Sequence[Tensor]:
+    return mask.nonzero()[:, 0].split(BLOCK_PHOTOS) if mask.any() else ()
+
+
 @dataclass(frozen=True)
 class AnswerSettings:
     """The `[answers]` section."""
@@ -62,7 +66,7 @@ class Namer:
     support: Support | None = None
     state: dict[str, Tensor] | None = None
 
-    def unknown_scores(self, images: Tensor) -> Tensor:
+    def unknown_scores(self, photos: EncodedPhotos) -> Tensor:
         """[N]. Whatever the support photos would be mistaken for counts as listed."""
         classes, background = self.text.classes, self.background
         if self.support:
@@ -72,16 +76,16 @@ class Namer:
             others = torch.ones(len(background.embeddings), dtype=torch.bool).index_fill_(0, rivals, False)
             classes = torch.cat([classes, background.embeddings[rivals]])
             background = Background(**{name: values[others] for name, values in vars(background).items()})
-        blocks = images.split(BLOCK_PHOTOS)
-        return torch.cat(
-            [unknown_scores(block, classes, background, self.logit_scale, self.settings) for block in blocks]
-        )
+        scores = torch.full((len(photos.names),), torch.nan)
+        for rows in _blocks(photos.readable):
+            scores[rows] = unknown_scores(
+                photos.embeddings[rows], classes, background, self.logit_scale, self.settings
+            )
+        return scores
 
     def _problem(self, images: Tensor) -> Problem:
-        support = self.support and (
-            self.support.images.to(images.device),
-            self.support.classes.to(images.device),
-        )
+        given, device = self.support, images.device
+        support = (given.images.to(device), given.classes.to(device)) if given else None
         return Problem(images, self.text, self.logit_scale, self.settings, support)
 
     def _alone(self, images: Tensor) -> Tensor:
@@ -115,7 +119,7 @@ class Namer:
         known = torch.full((len(images),), -1)
         if self.support:
             known = self.support.known_classes(photos, options.same_photo_cosine)
-        unknown = self.unknown_scores(images).masked_fill(~photos.readable, torch.nan)
+        unknown = self.unknown_scores(photos)
         pending, taught = photos.readable & (known < 0), self
         if self.method.transductive and self.state is None:
             rows = self._batch_rows(
@@ -125,7 +129,7 @@ class Namer:
                 solution = self.method.solve(self._problem(images[rows].to(device)))
                 record(rows, solution.log_probabilities)
                 pending[rows], taught = False, replace(self, state=solution.state)
-        for rows in filter(len, pending.nonzero()[:, 0].split(BLOCK_PHOTOS)):
+        for rows in _blocks(pending):
             record(rows, taught._alone(images[rows].to(device)))
         classes[known >= 0, 0], confidences[known >= 0, 0] = known[known >= 0], 1.0
         return Ranking(classes, confidences, unknown, known), taught

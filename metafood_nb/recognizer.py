@@ -184,7 +184,7 @@ class Recognizer:
             namer = dataclasses.replace(namer, support=encode_support(labelled, names, encoder, photos))
         ranking, taught = namer.rank(photos, encoder.device)
         frame, carried = answer_table(photos, ranking, namer)
-        return Predictions(frame, source.photos, carried), encoder, taught
+        return Predictions(frame, source.photos, carried, self.settings), encoder, taught
 
     def _encoder_for(self, source: PhotoSource) -> Encoder:
         own = self._encoder

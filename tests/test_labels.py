@@ -28,6 +28,7 @@ def read(tmp_path, name, content):
         ("a.txt", "\r".join(NAMES)),
         ("a.txt", "Our menu\nLabel\n" + "\n".join(NAMES)),
         ("a.csv", "\n".join(NAMES)),
+        ("a.csv", "\n".join(["```csv", *NAMES, "```"])),
         ("a.csv", "Dish\n" + "\n".join(f'"{name}"' for name in NAMES)),
         ("a.csv", ";;\n".join(NAMES) + ";;\n;;\n"),
         ("a.csv", "Menu, May\n\n LABEL \n" + "\n".join(NAMES)),

@@ -138,7 +138,8 @@ def test_a_file_from_any_encoder(tmp_path, metafood, monkeypatch):
 def test_photos_and_their_embeddings_score_alike(dish_folders, tiny_backbone, tmp_path, metafood):
     (dish_folders / "pesto/damaged.jpg").touch()
     options = {"backbone": tiny_backbone, "kb": "none"}
-    offline = [name for name, method in TABLE.items() if not method.needs_kb]
+    # IOTA's thresholds can turn a rounding error into another label on these random embeddings.
+    offline = [name for name, method in TABLE.items() if not method.needs_kb and "iota" not in name]
     direct = evaluate(dish_folders, offline, **options)
     assert (direct["photos"], direct["unreadable"]) == (12, 1)
     embed_dataset(dish_folders, **options).save(tmp_path / "all.npz")

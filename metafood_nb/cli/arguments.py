@@ -76,7 +76,7 @@ def build_parser() -> argparse.ArgumentParser:
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, argument_default=argparse.SUPPRESS)
         for flag in shared:
-            repeats = (
+            repeats: dict[str, Any] = (
                 {"action": "append", "help": f"{_OPTIONS[flag]['help']}; may be repeated"}
                 if flag in repeated
                 else {}

@@ -40,9 +40,8 @@ def _classify(
     overwrite: bool = False,
     **options: Any,
 ) -> None:
-    from metafood_nb.recognizer import Recognizer
-
     from metafood_nb.inputs.labelled import read_labelled
+    from metafood_nb.recognizer import Recognizer
     from metafood_nb.saving import check_save_folder
     from metafood_nb.views.predictions import OUTPUT_SUFFIXES
 
@@ -156,11 +155,10 @@ def _embed(
 
 
 def _demo(out: Path = Path("metafood-demo.html"), **options: Any) -> None:
-    from metafood_nb.recognizer import Recognizer
-    from metafood_nb.reports.runner import report
-
     from metafood_nb.classtext import NO_KB
     from metafood_nb.encoders.sample import SAMPLE_CUISINE, load_sample, sample_file
+    from metafood_nb.recognizer import Recognizer
+    from metafood_nb.reports.runner import report
 
     sample = load_sample()
     log.info(

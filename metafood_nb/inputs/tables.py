@@ -36,11 +36,12 @@ def check_text(text: str, where: object) -> str:
 
 def _read_text(path: Path) -> str:
     try:
-        return check_text(path.read_text(encoding="utf-8-sig"), path)
+        text = check_text(path.read_text(encoding="utf-8-sig"), path)
     except UnicodeDecodeError:
         raise MetaFoodError(
             f"{path} is not UTF-8 text; save it as 'CSV UTF-8', UTF-8 text or .xlsx"
         ) from None
+    return re.sub(r"(?m)^`{3}\w*$", "", text)  # the fence around text pasted from a chat is no label
 
 
 def _cell(value: object) -> str:

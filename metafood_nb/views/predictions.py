@@ -14,6 +14,7 @@ import pandas as pd
 
 from ..atomic import atomic_path, check_destination
 from ..inputs.photos import Photo
+from ..settings import SettingsSource
 from .tables import TABLE_SUFFIXES, write_table
 
 # %% ../../nbs/views/predictions.ipynb #320ba39e
@@ -24,9 +25,13 @@ class Predictions:
     """A row for each photo. Jupyter shows it as a gallery."""
 
     def __init__(
-        self, frame: pd.DataFrame, photos: Sequence[Photo] | None, carried: Sequence[str] = ()
+        self,
+        frame: pd.DataFrame,
+        photos: Sequence[Photo] | None,
+        carried: Sequence[str] = (),
+        settings: SettingsSource = None,
     ) -> None:
-        self._frame, self._photos, self._carried = frame, photos, list(carried)
+        self._frame, self._photos, self._carried, self._settings = frame, photos, list(carried), settings
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -53,7 +58,7 @@ class Predictions:
             from metafood_nb.views.gallery import gallery_page
 
             with atomic_path(destination) as draft:
-                draft.write_text(gallery_page(self._frame, self._photos), encoding="utf-8")
+                draft.write_text(gallery_page(self._frame, self._photos, self._settings), encoding="utf-8")
         else:
             write_table(self._frame, destination)
         return destination
@@ -61,4 +66,4 @@ class Predictions:
     def _repr_html_(self) -> str:
         from metafood_nb.views.gallery import gallery_fragment
 
-        return gallery_fragment(self._frame, self._photos)
+        return gallery_fragment(self._frame, self._photos, self._settings)

@@ -1,0 +1,153 @@
+project:
+  type: book
+  output-dir: _book
+
+book:
+  title: MetaFood
+  subtitle: Name the dish in a photo, for any cuisine, with no training
+  search: true
+  sidebar:
+    collapse-level: 1
+  chapters:
+    - index.ipynb
+    - part: "Guides"
+      chapters:
+        - guides/photos.ipynb
+        - guides/datasets.ipynb
+        - guides/reports.ipynb
+        - guides/own-method.ipynb
+        - guides/few-shot.ipynb
+        - guides/lexicon.ipynb
+        - guides/scale.ipynb
+    - part: "Background"
+      chapters:
+        - primer.ipynb
+    - part: "MetaFood: the words"
+      chapters:
+        - scoring.ipynb
+        - knowledge/names.ipynb
+        - knowledge/variants.ipynb
+        - textbank.ipynb
+        - knowledge/foodkb.ipynb
+        - pooling.ipynb
+        - ensembles.ipynb
+    - part: "MetaFood: the batch"
+      chapters:
+        - refine/prior.ipynb
+        - refine/neighbours.ipynb
+        - refine/graph.ipynb
+        - refine/diffusion.ipynb
+        - refine/prototypes.ipynb
+        - refine/alignment.ipynb
+        - refine/pipelines.ipynb
+    - part: "IOTA"
+      chapters:
+        - transport/inverse.ipynb
+        - transport/sinkhorn.ipynb
+        - transport/thresholds.ipynb
+        - transport/fitting.ipynb
+        - transport/iota.ipynb
+    - part: "Beyond the papers"
+      chapters:
+        - knowledge/lexicon.ipynb
+        - knowledge/matching.ipynb
+        - describing.ipynb
+        - rejection.ipynb
+        - refine/auto_teachers.ipynb
+        - refine/auto.ipynb
+        - refine/auto_evidence.ipynb
+    - part: "Measuring"
+      chapters:
+        - metrics/accuracy.ipynb
+        - metrics/calibration.ipynb
+        - metrics/selective.ipynb
+        - metrics/intervals.ipynb
+        - metrics/regimes.ipynb
+    - part: "Results"
+      chapters:
+        - results/accuracy.ipynb
+        - results/reproduction.ipynb
+        - results/performance.ipynb
+        - results/limits.ipynb
+    - part: "Reference: interface"
+      chapters:
+        - architecture.ipynb
+        - results/equations.ipynb
+        - api.ipynb
+        - cli/arguments.ipynb
+        - recognizer.ipynb
+        - views/predictions.ipynb
+        - methods.ipynb
+        - evaluation.ipynb
+        - experiment.ipynb
+        - reports/runner.ipynb
+        - reports/parameters.ipynb
+        - encoders/backbones.ipynb
+        - encoders/files.ipynb
+        - saving.ipynb
+        - encoders/sample.ipynb
+        - settings.ipynb
+    - part: "Reference: inputs"
+      chapters:
+        - inputs/photos.ipynb
+        - inputs/decoding.ipynb
+        - inputs/tables.ipynb
+        - inputs/labels.ipynb
+        - inputs/labelled.ipynb
+        - inputs/datasets.ipynb
+        - sources.ipynb
+        - support.ipynb
+        - arrays.ipynb
+    - part: "Reference: knowledge"
+      chapters:
+        - knowledge/index.ipynb
+        - knowledge/vocabulary.ipynb
+        - knowledge/search.ipynb
+        - knowledge/qualifiers.ipynb
+        - knowledge/relatives.ipynb
+        - knowledge/foodkb_files.ipynb
+        - encoders/vocabulary.ipynb
+        - classtext.ipynb
+    - part: "Reference: encoding"
+      chapters:
+        - encoders/encoder.ipynb
+        - encoders/cache.ipynb
+        - encoders/hardware.ipynb
+        - encoders/preprocessing.ipynb
+        - encoders/towers.ipynb
+        - encoders/converted.ipynb
+        - encoders/quantising.ipynb
+        - encoders/tokens.ipynb
+        - encoders/cluster.ipynb
+    - part: "Reference: outputs"
+      chapters:
+        - naming.ipynb
+        - metrics/summary.ipynb
+        - views/tables.ipynb
+        - views/page.ipynb
+        - views/gallery.ipynb
+        - views/plots.ipynb
+        - views/plots_svg.ipynb
+        - reports/study.ipynb
+        - reports/section.ipynb
+        - reports/results.ipynb
+        - reports/knowledge.ipynb
+        - reports/transport.ipynb
+        - reports/reliability.ipynb
+        - reports/diagnosis.ipynb
+        - reports/mistakes.ipynb
+        - reports/record.ipynb
+        - reports/files.ipynb
+        - reports/comparison.ipynb
+        - cli/commands.ipynb
+        - atomic.ipynb
+        - errors.ipynb
+
+format:
+  html:
+    theme: cosmo
+    mainfont: system-ui, sans-serif
+    html-math-method: mathml
+    number-sections: false
+    toc: true
+    code-overflow: wrap
