@@ -101,7 +101,7 @@ book:
     - part: "Reference: knowledge"
       chapters:
         - knowledge/index.ipynb
-        - knowledge/vocabulary.ipynb
+        - knowledge/words.ipynb
         - knowledge/search.ipynb
         - knowledge/qualifiers.ipynb
         - knowledge/relatives.ipynb

@@ -23,7 +23,7 @@ from metafood_nb.knowledge.index import Match
 from metafood_nb.knowledge.lexicon import Dish, load_lexicon
 from metafood_nb.knowledge.matching import ground
 from metafood_nb.knowledge.names import display_name, normalise, spelling_key
-from metafood_nb.knowledge.vocabulary import Vocabulary
+from metafood_nb.knowledge.words import DishWords
 
 HERE = Path(__file__).parent
 COLUMNS = ("labels", "matched", "wrong", "unjudged")
@@ -92,7 +92,7 @@ def score_foodkb(lists: dict[str, list[str]], source: str) -> None:
 def score_hidden_dishes() -> None:
     rng, dishes = random.Random(0), load_lexicon()
     hidden = set(rng.sample(dishes, HIDDEN_DISHES))
-    vocabulary = Vocabulary(tuple(dish for dish in dishes if dish not in hidden))
+    vocabulary = DishWords(tuple(dish for dish in dishes if dish not in hidden))
     counts: Counter[str] = Counter()
     for cuisine in sorted({dish.cuisines[0] for dish in hidden}):
         at_home = [dish for dish in dishes if dish.cuisines[0] == cuisine]

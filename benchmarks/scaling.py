@@ -54,9 +54,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=512)
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    print(
-        f"| method | {options.photos:,} photos | {10 * options.photos:,} photos | time ratio |\n|---|---|---|---|"
-    )
+    print(f"| method | {options.photos:,} | {10 * options.photos:,} | time ratio |\n|---|---|---|---|")
     for name in options.names:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
             small, large = (

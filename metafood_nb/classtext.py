@@ -44,11 +44,13 @@ class Text:
     classes: Tensor  # [C, d]
     suites: tuple[tuple[Tensor, Tensor], ...] = ()  # each: prompt embeddings [K, d] and their classes [K]
     banks: tuple[TextBank, ...] = ()  # the exact prompts, for the record
+    log_priors: Tensor | None = None  # [C], when the classes are the lexicon's
 
     def scores(self, images: Tensor, logit_scale: float, settings: Settings) -> Tensor:
         """[N, C] zero-shot logits."""
         if not self.suites:
-            return logit_scale * images @ self.classes.to(images.device).T
+            logits = logit_scale * images @ self.classes.to(images.device).T
+            return logits if self.log_priors is None else logits + self.log_priors.to(images.device)
         pooling, device = settings.read(PoolingSettings), images.device
         pooled = [
             pool_scores(images, prompts.to(device), index.to(device), len(self.classes), logit_scale, pooling)

@@ -41,6 +41,11 @@ class Problem:
         """[C, d], on the photos' device."""
         return self.text.classes.to(self.images.device)
 
+    @property
+    def log_priors(self) -> Tensor | None:
+        """[C] or None, on the photos' device."""
+        return None if self.text.log_priors is None else self.text.log_priors.to(self.images.device)
+
     def scores(self) -> Tensor:
         """[N, C] zero-shot logits."""
         return self.text.scores(self.images, self.logit_scale, self.settings)
@@ -96,13 +101,17 @@ def _log(probabilities: Tensor) -> Tensor:
 
 def _auto(problem: Problem) -> Solution:
     options = problem.settings.read(AutoSettings)
-    fit = fit_auto(problem.images, problem.classes, problem.logit_scale, problem.support, options)
+    fit = fit_auto(
+        problem.images, problem.classes, problem.logit_scale, problem.support, options, problem.log_priors
+    )
     return Solution(_log(fit.probabilities), fit.state)
 
 
 def _resume_auto(problem: Problem, state: dict[str, Tensor]) -> Tensor:
     options = problem.settings.read(AutoSettings)
-    return _log(predict_auto(problem.images, problem.classes, problem.logit_scale, state, options))
+    return _log(
+        predict_auto(problem.images, problem.classes, problem.logit_scale, state, options, problem.log_priors)
+    )
 
 
 def _iota(marginal: Literal["uniform", "empirical"], problem: Problem) -> Solution:

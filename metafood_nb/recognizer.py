@@ -204,7 +204,8 @@ class Recognizer:
             encode, settings, described = encoder.encode_prompts, self.settings, None
             if self.labels is None:
                 vocabulary = load_vocabulary(encoder.backbone, encode, settings, self.cuisine)
-                labels, text = [Label(name) for name in vocabulary.names], Text(vocabulary.embeddings)
+                labels = [Label(name) for name in vocabulary.names]
+                text = Text(vocabulary.embeddings, log_priors=vocabulary.log_priors)
             else:
                 maker = TextMaker(
                     self.labels, encode, settings, self.cuisine, self.template, self.lexicon, self.kb

@@ -40,7 +40,8 @@ def test_class_folders_and_split_folders(dish_folders, tmp_path):
 
 def test_a_table_from_windows(dish_folders):
     decomposed = unicodedata.normalize("NFD", "çorba")
-    rows = f"\ufeffMy photos;\r\n File ;LABEL\r\n\r\npesto\\0.jpg; NA \r\n{decomposed}\\1.jpg;soup\r\npesto/1.jpg;na\r\n"
+    rows = "\ufeffMy photos;\r\n File ;LABEL\r\n\r\n"
+    rows += f"pesto\\0.jpg; NA \r\n{decomposed}\\1.jpg;soup\r\npesto/1.jpg;na\r\n"
     (dish_folders / "table.csv").write_bytes(rows.encode())
     table = opened(dish_folders / "table.csv")
     assert table.labels == ["NA", "soup", "NA"]

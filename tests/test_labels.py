@@ -47,7 +47,7 @@ def test_lists_as_people_save_them(tmp_path, name, content):
     [
         'label,aliases,description,Code\nmantı,manti;mantu,"small, boiled",007\nnan,,,\n',
         '\ufeffLabel;Aliases;Description;Code\r\nmantı;"manti; mantu";small, boiled;007\r\n;;;\r\nnan\r\n',
-        "Menu\t\t\t\n\n LABEL \taliases\tdescription\tCode\n mantı \tmanti|mantu\tsmall, boiled\t007\nnan\t\t\t\n",
+        "Menu\t\n\n LABEL \taliases\tdescription\tCode\n mantı \tmanti|mantu\tsmall, boiled\t007\nnan\t\n",
         "sep=;\nlabel;alias;description;Code\nmantı;manti, mantu;small, boiled;007\nnan;;;\n",
     ],
 )

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from metafood_nb.knowledge.lexicon import LEXICON_HEADER, dishes_of, load_lexicon
 from metafood_nb.knowledge.matching import ground
 from metafood_nb.knowledge.names import normalise
-from metafood_nb.knowledge.vocabulary import Vocabulary
+from metafood_nb.knowledge.words import DishWords
 from metafood_nb.settings import load_settings
 
 ENGLISH = "muffin tin carrot toast pancake ring"
@@ -70,7 +70,7 @@ def match(tmp_path_factory):
     for stem, lines in LEXICON.items():
         text = "\n".join([LEXICON_HEADER, *lines, f"Filler {stem}||||filler|{ENGLISH}"])
         (folder / f"{stem}.psv").write_text(text, encoding="utf-8")
-    vocabulary = Vocabulary(tuple(load_lexicon(folder)))
+    vocabulary = DishWords(tuple(load_lexicon(folder)))
     return lambda *names, **options: ground(names, vocabulary=vocabulary, **options)
 
 

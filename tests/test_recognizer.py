@@ -55,10 +55,13 @@ def test_predict_leaves_no_trace_and_one_photo_is_zero_shot(dishes, embedded):
 
 
 def test_without_a_list_the_lexicon_answers_and_no_model_loads(embedded):
-    anything = Recognizer()
+    anything, plain = Recognizer(), Recognizer(method="zero-shot")
     frame = anything.predict(embedded(np.flatnonzero(TRUTH == "Lahmacun")[:20])).to_frame()
     assert frame["label"].mode()[0] == "Lahmacun"
     assert "towers" not in vars(anything._encoder)
+    for row in range(0, 557, 140):  # both methods weigh dishes by the same prior
+        alone = [each.predict(embedded([row])).to_frame()["label"][0] for each in (anything, plain)]
+        assert alone[0] == alone[1]
 
 
 def test_one_label_does_not_claim_every_photo(make_picture):

@@ -98,7 +98,7 @@ class ConvertedTower:
             ):  # tracing warns of every shape check
                 source = approximate(tower) if approximate else tower
                 # The tracer's own check would take longer than all the rest.
-                traced = torch.jit.trace(source, example, check_trace=False)  # type: ignore[no-untyped-call]
+                traced = torch.jit.trace(source, example, check_trace=False)
                 # OpenVINO drops the transposes around eight-bit layers only if every shape is fixed.
                 shape = [len(probe) if approximate else -1, *probe.shape[1:]]
                 model = import_openvino().convert_model(traced, example_input=example, input=shape)

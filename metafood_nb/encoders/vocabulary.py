@@ -28,7 +28,7 @@ from .backbones import Preset
 from .encoder import PromptEncoder
 from ..knowledge.lexicon import Dish, dishes_of, display_cuisine, load_lexicon, resolve_cuisine
 from ..knowledge.names import normalise_all, spelling_key
-from ..knowledge.search import MatchingSettings, _same_dish
+from ..knowledge.search import MatchingSettings, same_dish
 from ..settings import DATA, Settings
 
 log = logging.getLogger(__name__)
@@ -141,7 +141,7 @@ def group_dishes(dishes: Sequence[Dish], settings: Settings) -> list[tuple[Dish,
             *(row for name in names[1:] for row in usually_called.get(name, ())),
         ]
         for row in namesakes:
-            if _same_dish(groups[row][0], dish, least) and all(
+            if same_dish(groups[row][0], dish, least) and all(
                 other.cuisines[0] != dish.cuisines[0] for other in groups[row]
             ):
                 groups[row].append(dish)

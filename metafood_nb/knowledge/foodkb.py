@@ -21,7 +21,7 @@ from .foodkb_files import FoodKB, KBDish, load_foodkb  # noqa: F401, RUF100
 from .index import Match
 from .names import display_name, normalise, overlap
 from .variants import without_shared
-from .vocabulary import role_of
+from .words import role_of
 from ..settings import SettingsSource, load_settings
 
 # %% ../../nbs/knowledge/foodkb.ipynb #7ab5c21d

@@ -14,7 +14,7 @@ from .lexicon import Dish, resolve_cuisine, with_parents
 from .names import normalise
 from .qualifiers import read_label, readings
 from .search import Context, MatchingSettings, Search
-from .vocabulary import Vocabulary, load_vocabulary, role_of
+from .words import DishWords, load_dish_words, role_of
 from ..settings import SettingsSource, load_settings
 
 # %% ../../nbs/knowledge/matching.ipynb #e00085c4
@@ -48,7 +48,7 @@ def _is_food_list(matches: Sequence[Match[Dish]], share: float) -> bool:
     ) >= share * len(telling)
 
 
-def _is_unmistakable(match: Match[Dish], dish: Dish, vocabulary: Vocabulary) -> bool:
+def _is_unmistakable(match: Match[Dish], dish: Dish, vocabulary: DishWords) -> bool:
     name = normalise(readings(match.query)[0])
     if match.score < 98 or role_of(name):
         return False
@@ -63,10 +63,10 @@ def ground(
     cuisine: str | None = None,  # an adjective, a country or a region; one we lack is ignored
     settings: SettingsSource = None,
     *,
-    vocabulary: Vocabulary | None = None,  # another lexicon than the shipped one
+    vocabulary: DishWords | None = None,  # another lexicon than the shipped one
 ) -> list[Match[Dish]]:
     """The lexicon's dish for each name, with the reason for each decision."""
-    rules, vocabulary = load_settings(settings).read(MatchingSettings), vocabulary or load_vocabulary()
+    rules, vocabulary = load_settings(settings).read(MatchingSettings), vocabulary or load_dish_words()
     given = resolve_cuisine(cuisine).stems if cuisine else frozenset()
     ballots = [cuisines_eating(name, Search(vocabulary, Context(), rules)) for name in names]
     votes = Counter(stem for ballot in ballots for stem in ballot)

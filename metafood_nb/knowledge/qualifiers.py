@@ -23,7 +23,7 @@ from metafood_nb.knowledge.names import (
     tokens,
 )
 from .search import Hit, Search
-from .vocabulary import role_of
+from .words import role_of
 
 # %% ../../nbs/knowledge/qualifiers.ipynb #b7c99481
 class _Word(NamedTuple):

@@ -15,7 +15,7 @@ from typing import ClassVar
 
 from .lexicon import Dish
 from .names import LINKS, normalise_all, number_key, rough_key, sound_key
-from .vocabulary import load_vocabulary
+from .words import load_dish_words
 
 # %% ../../nbs/knowledge/relatives.ipynb #d29412da
 _HAN = re.compile("([\u3400-\u9fff])")
@@ -70,7 +70,7 @@ def find_relatives(
 # %% ../../nbs/knowledge/relatives.ipynb #360c11c9
 def find_varieties(names: Sequence[str]) -> list[set[Dish]]:
     """For each name, the lexicon's dishes that it covers."""
-    known = load_vocabulary()
+    known = load_dish_words()
     dishes = [*known.names.entries, *known.english.entries]
     typed = [set(number_key(name).split()) for name in normalise_all(names)]
     wanted, rows = set().union(*typed), defaultdict(set)

@@ -86,11 +86,14 @@ def view_photos(
     teachers: Teachers,
     settings: AutoSettings,
     own_rows: Tensor | None = None,  # [N] for photos that are teachers themselves
+    log_priors: Tensor | None = None,  # [C] added to the text's logits
 ) -> View:
     """Compare photos with the class texts and with the teachers."""
     looks = F.normalize((images - teachers.centre) @ teachers.whitening)
     text = logit_scale * images @ (classes - classes.mean(0)).T
     level = logit_scale * images @ classes.mean(0)
+    if log_priors is not None:
+        text += log_priors - log_priors.mean()
     return View(text, level, looks, *nearest_teachers(looks, teachers, settings.neighbours, own_rows))
 
 # %% ../../nbs/refine/auto.ipynb #0afd96cc
@@ -321,12 +324,13 @@ def predict_auto(
     logit_scale: float,
     state: dict[str, Tensor],
     settings: AutoSettings,
+    log_priors: Tensor | None = None,  # [C], likewise
 ) -> Tensor:
     """The [N, C] probabilities of each photo alone, from what a batch taught."""
     teachers, lesson, answers = _unpack(state, images.device)
     probabilities = images.new_empty(len(images), len(classes))
     for block, out in zip(images.split(BLOCK), probabilities.split(BLOCK), strict=True):
-        view = view_photos(block, classes, logit_scale, teachers, settings)
+        view = view_photos(block, classes, logit_scale, teachers, settings, log_priors=log_priors)
         logits = batch_evidence(view, 0.0, lesson.tally, lesson.dishes, settings)
         logits = view.text.lerp(
             logits + support_evidence(view, lesson.examples, settings), lesson.verdict.trust
@@ -345,13 +349,16 @@ def meet_batch(
     logit_scale: float,
     support: tuple[Tensor, Tensor] | None,
     settings: AutoSettings,
+    log_priors: Tensor | None = None,
 ) -> tuple[Teachers, View]:
     """The arguments of `learn`: the teachers, and the view of the unlabelled ones."""
     if not len(images) and (support is None or not len(support[0])):
         raise MetaFoodError("there is nothing to learn from; give at least one photo, labelled or not")
     teachers = choose_teachers(images, support, settings.teachers, settings.twin_share, settings.shrinkage)
     rows = torch.arange(len(teachers.labels), len(teachers.photos), device=images.device)
-    return teachers, view_photos(teachers.photos[rows], classes, logit_scale, teachers, settings, rows)
+    return teachers, view_photos(
+        teachers.photos[rows], classes, logit_scale, teachers, settings, rows, log_priors
+    )
 
 
 def fit_auto(
@@ -360,12 +367,13 @@ def fit_auto(
     logit_scale: float,
     support: tuple[Tensor, Tensor] | None,  # [K, d] labelled photos and their [K] class indices
     settings: AutoSettings,
+    log_priors: Tensor | None = None,  # [C] what is known of each dish's frequency beforehand
 ) -> AutoFit:
     """Label a batch, learning from it and from any labelled photos."""
-    teachers, view = meet_batch(images, classes, logit_scale, support, settings)
+    teachers, view = meet_batch(images, classes, logit_scale, support, settings, log_priors)
     logits, lesson = learn(teachers, view, settings)
     guessed = temper(logits, confidence_odds(logits, view, lesson.verdict, settings))
     state = _pack(
         teachers, lesson, torch.cat([F.one_hot(teachers.labels, len(classes)).to(guessed), guessed])
     )
-    return AutoFit(predict_auto(images, classes, logit_scale, state, settings), state)
+    return AutoFit(predict_auto(images, classes, logit_scale, state, settings, log_priors), state)
