@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 # conda-forge's Quarto, which .ci/install-tools fetches, runs only inside its environment.
-QUARTO ?= $(if $(wildcard .tools/quarto),micromamba run --prefix $(CURDIR)/.tools/quarto) quarto
+WITH_QUARTO := $(if $(wildcard .tools/quarto),micromamba run --prefix $(CURDIR)/.tools/quarto)
 
 .PHONY: demo test lint export check-export book vocabulary sample
 
@@ -32,9 +32,10 @@ check-export: export
 	@test -z "$$(git status --porcelain)" || { echo 'Run `make export` and commit the result.'; exit 1; }
 
 book: .venv/installed-dev
+	$(WITH_QUARTO) quarto --version  # without it, nbdev would try to install one as root
 	rm -rf _proc _book
-	$(BIN)/nbdev-proc-nbs
-	cd _proc && $(QUARTO) render --quiet
+	PYTHONPATH=.ci $(WITH_QUARTO) $(BIN)/nbdev-proc-nbs
+	cd _proc && $(WITH_QUARTO) quarto render --quiet
 	mv _proc/_book _book
 	$(BIN)/python .ci/check_book.py _book
 

@@ -6,7 +6,9 @@
 __all__ = ['log', 'main']
 
 # %% ../../nbs/cli/commands.ipynb #c88cd2e9
+import atexit
 import dataclasses
+import gc
 import json as json_module
 import logging
 import os
@@ -209,6 +211,9 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 # %% ../../nbs/cli/commands.ipynb #2a02068e
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
+    if argv is None:  # our own process: sweeping the objects of imports would be a fifth of a short run
+        gc.set_threshold(500_000)
+        atexit.register(gc.freeze)
     notices, package_log = logging.StreamHandler(), logging.getLogger("metafood_nb")
     notices.addFilter(_make_printable)
     package_log.addHandler(notices)
