@@ -49,7 +49,6 @@ book:
         - transport/iota.ipynb
     - part: "Beyond the papers"
       chapters:
-        - knowledge/lexicon.ipynb
         - knowledge/matching.ipynb
         - describing.ipynb
         - rejection.ipynb
@@ -100,6 +99,7 @@ book:
         - arrays.ipynb
     - part: "Reference: knowledge"
       chapters:
+        - knowledge/lexicon.ipynb
         - knowledge/index.ipynb
         - knowledge/words.ipynb
         - knowledge/search.ipynb

@@ -31,7 +31,7 @@ def measure(name: str, photos: int, class_count: int, width: int, device: str) -
     def work(count: int) -> object:
         if name == BOOTSTRAP:
             return summarise(
-                (100 * images[:count] @ classes.T).log_softmax(1), labels[:count], load_settings()
+                (images[:count] @ (100 * classes).T).log_softmax(1), labels[:count], load_settings()
             )
         return adapt(images[:count], classes, method=name).sum().item()
 

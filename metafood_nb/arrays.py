@@ -61,7 +61,7 @@ def class_numbers(array: Any, rows: int, class_count: int, name: str) -> Tensor:
     whole = numbers.long()
     if numbers.shape != (rows,) or not whole.to(numbers.dtype).equal(numbers):
         raise MetaFoodError(f"{name} must be {rows} whole numbers, one for each row")
-    if not 0 <= int(whole.min()) <= int(whole.max()) < class_count:
+    if bool(((whole < 0) | (whole >= class_count)).any()):
         raise MetaFoodError(f"{name} must lie between 0 and {class_count - 1}, the positions of the classes")
     return whole
 

@@ -49,7 +49,7 @@ class Text:
     def scores(self, images: Tensor, logit_scale: float, settings: Settings) -> Tensor:
         """[N, C] zero-shot logits."""
         if not self.suites:
-            logits = logit_scale * images @ self.classes.to(images.device).T
+            logits = images @ (logit_scale * self.classes.to(images.device)).T
             return logits if self.log_priors is None else logits + self.log_priors.to(images.device)
         pooling, device = settings.read(PoolingSettings), images.device
         pooled = [

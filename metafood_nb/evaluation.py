@@ -35,6 +35,8 @@ def check_draw(shots: int, regime: str | None, seeds: int) -> None:
     """Refuse a draw that cannot be made, before any photo is encoded."""
     if shots < 0 or seeds < 1:
         raise MetaFoodError("--shots must be at least 0, and --seeds at least 1")
+    if seeds > 1 and not (shots or regime):
+        raise MetaFoodError("--seeds repeats a random draw; add --shots or --regime")
     if regime not in (None, *REGIMES):
         raise MetaFoodError(f"unknown regime {regime!r}; use one of {', '.join(REGIMES)}")
 
@@ -60,6 +62,8 @@ def score(
     """The dictionary of `evaluate`, for an experiment that is already encoded."""
     drawn = range(experiment.options.seed, experiment.options.seed + seeds)
     draws = {seed: experiment.draw(shots, regime, seed) for seed in drawn}
+    for method in methods:  # a text that cannot be had stops the run before any method has worked
+        experiment.text(method)
     results = {}
     for method in methods:
         runs = [

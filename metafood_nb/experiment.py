@@ -75,6 +75,8 @@ def _folder_labels(paths: list[str], split: str | None, where: object) -> dict[i
         below = {row: folders[1:] for row, folders in below.items() if folders[0] == chosen and folders[1:]}
     if not below:
         raise MetaFoodError(f"{where} has no labels, and its paths have no folder for each dish")
+    if len(below) < len(paths):
+        log.info("Using the %d of %d rows that lie in a class's folder", len(below), len(paths))
     return {row: folders[0] for row, folders in below.items()}
 
 
@@ -112,6 +114,7 @@ class Experiment:
             options.split, options.image_column, options.label_column, options.limit, options.seed
         )
         self._stored_classes: Tensor | None = None
+        self._numbered = False
         if isinstance(dataset, EmbeddedDataset) or is_embedding_file(dataset):
             file = _as_file(dataset) if isinstance(dataset, EmbeddedDataset) else read_embeddings(dataset)
             self._source, names, class_names = self._from_file(file, selection)
@@ -126,6 +129,10 @@ class Experiment:
             class_names if options.labels is None else options.labels, self.settings
         )
         self.class_names = [label.name for label in self.label_list]
+        if len(self.class_names) < 2:
+            raise MetaFoodError(
+                f"{self.name} has the one class {class_names[0]!r}; give the folder that holds the dishes"
+            )
         labels = torch.tensor(class_indices(names, self.class_names, self.name))
 
         origin, stored = self._source.origin, self._source.stored
@@ -163,7 +170,9 @@ class Experiment:
             if file.labels
             else _folder_labels(file.photos.names, selection.split, self.name)
         )
-        labelled_rows = list(labels)
+        if file.labels and selection.split:
+            raise MetaFoodError(f"{self.name} has no splits; leave --split out")
+        labelled_rows, self._numbered = list(labels), file.numbered
         rows = [labelled_rows[position] for position in selection.rows(len(labels))]
         options = self.options
         if (
@@ -178,14 +187,17 @@ class Experiment:
 
     @property
     def can_encode_text(self) -> bool:
-        """False for embeddings of an encoder that nobody has named."""
-        return bool(self._source.stored is None or self.options.backbone or self._source.origin.backbone)
+        """False for embeddings whose encoder, or whose classes, nobody has named."""
+        named = self._source.stored is None or self.options.backbone or self._source.origin.backbone
+        return bool(named) and not self._numbered
 
     @functools.cached_property
     def encoder(self) -> Encoder:
         """The backbone that the user named, or else the one that made the embeddings."""
         if not self.can_encode_text:
-            raise MetaFoodError(f"{self.name} does not say which backbone made it; name it with --backbone")
+            raise MetaFoodError(
+                f"to encode text, {self.name} needs class_names and a backbone, or --backbone"
+            )
         options, backbone = self.options, self.options.backbone or self._source.origin.backbone
         return Encoder(backbone, device=options.device, precision=options.precision, settings=self.settings)
 

@@ -22,6 +22,7 @@ from .classtext import BankRecipe, Text
 from .errors import MetaFoodError, first_line
 from .refine import pipelines
 from .refine.auto import AutoSettings, fit_auto, predict_auto
+from .scoring import floored_log
 from .settings import Settings, SettingsSource, load_settings
 from .transport.iota import IotaSettings, fit_iota, predict_iota
 
@@ -95,21 +96,17 @@ def zero_shot(problem: Problem) -> Solution:
     return Solution(problem.scores().log_softmax(1))
 
 
-def _log(probabilities: Tensor) -> Tensor:
-    return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log_()
-
-
 def _auto(problem: Problem) -> Solution:
     options = problem.settings.read(AutoSettings)
     fit = fit_auto(
         problem.images, problem.classes, problem.logit_scale, problem.support, options, problem.log_priors
     )
-    return Solution(_log(fit.probabilities), fit.state)
+    return Solution(floored_log(fit.probabilities), fit.state)
 
 
 def _resume_auto(problem: Problem, state: dict[str, Tensor]) -> Tensor:
     options = problem.settings.read(AutoSettings)
-    return _log(
+    return floored_log(
         predict_auto(problem.images, problem.classes, problem.logit_scale, state, options, problem.log_priors)
     )
 
@@ -197,7 +194,7 @@ def _own(name: str, function: Callable[..., Any], problem: Problem) -> Solution:
         (probabilities >= 0).all() and ((probabilities.sum(1) - 1).abs() < 1e-2).all()
     ):
         raise MetaFoodError(f"{name} must return {list(shape)} probabilities, each row summing to 1")
-    return Solution(_log(probabilities))
+    return Solution(floored_log(probabilities))
 
 
 def find_method(source: MethodSource, settings: Settings) -> Method:

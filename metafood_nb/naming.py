@@ -169,12 +169,10 @@ def answer_table(photos: EncodedPhotos, ranking: Ranking, namer: Namer) -> tuple
 
 # %% ../nbs/naming.ipynb #16b17a10
 def namer_tensors(namer: Namer) -> dict[str, Tensor]:
-    """Every tensor of a namer, by a name that `namer_from_tensors` understands."""
+    """Every tensor of a fitted namer, by a name that `namer_from_tensors` understands."""
     priors = namer.text.log_priors
     groups: dict[str, dict[str, Tensor]] = {
         "text": {"classes": namer.text.classes} | ({} if priors is None else {"log_priors": priors}),
-        "prompts": {str(number): prompts for number, (prompts, _) in enumerate(namer.text.suites)},
-        "prompt_classes": {str(number): index for number, (_, index) in enumerate(namer.text.suites)},
         "background": vars(namer.background),
         "support": {"images": namer.support.images, "classes": namer.support.classes}
         if namer.support
@@ -202,10 +200,9 @@ def namer_from_tensors(
             if key.startswith(f"{name}.")
         }
 
-    suites = tuple((group("prompts")[key], group("prompt_classes")[key]) for key in sorted(group("prompts")))
     support = Support(tensors["support.images"], tensors["support.classes"]) if group("support") else None
     text, background = (
-        Text(tensors["text.classes"], suites, log_priors=tensors.get("text.log_priors")),
+        Text(tensors["text.classes"], log_priors=tensors.get("text.log_priors")),
         Background(**group("background")),
     )
     return Namer(labels, text, background, logit_scale, method, settings, support, group("state") or None)

@@ -17,7 +17,7 @@ from .encoders.encoder import Encoder
 from .encoders.files import Origin
 from .encoders.vocabulary import load_vocabulary
 from .errors import MetaFoodError, first_line
-from .inputs.labelled import read_labelled
+from .inputs.labelled import SupportSource, read_support
 from .inputs.labels import Label, LabelSource, class_indices, read_labels
 from .methods import MethodSource, find_method, method_table, require_support
 from .naming import Namer, answer_table, namer_from_tensors, namer_tensors
@@ -77,7 +77,7 @@ class Recognizer:
         self._prepared: dict[str, Namer] = {}  # by backbone
         self._fitted: Namer | None = None
 
-    def predict(self, photos: Any, support: PathSource | None = None) -> Predictions:
+    def predict(self, photos: Any, support: SupportSource | None = None) -> Predictions:
         """A row for each photo: a folder, paths, PIL images, a `datasets.Dataset` or an embedding file."""
         if self._fitted and support is not None:
             raise MetaFoodError(
@@ -85,7 +85,7 @@ class Recognizer:
             )
         return self._run(open_photos(photos), support, self._fitted)[0]
 
-    def fit_predict(self, photos: Any, support: PathSource | None = None) -> Predictions:
+    def fit_predict(self, photos: Any, support: SupportSource | None = None) -> Predictions:
         """Predict a batch, and keep what it and the support taught in place of any earlier fit."""
         if self.method.resume is None:
             raise MetaFoodError(
@@ -102,7 +102,7 @@ class Recognizer:
         self._encoder, self._backbone_is_chosen, self._fitted = encoder, True, taught
         return predictions
 
-    def fit(self, photos: Any = None, support: PathSource | None = None) -> Self:
+    def fit(self, photos: Any = None, support: SupportSource | None = None) -> Self:
         """Learn from unlabelled photos, from a folder per dish or a corrected table, or from both."""
         self.fit_predict(photos, support)
         return self
@@ -166,12 +166,12 @@ class Recognizer:
         return loaded
 
     def _run(
-        self, source: PhotoSource, support: PathSource | None, namer: Namer | None
+        self, source: PhotoSource, support: SupportSource | None, namer: Namer | None
     ) -> tuple[Predictions, Encoder, Namer]:
         labelled = None
         if support is not None:
             require_support(self.method)
-            labelled = read_labelled(Path(support).expanduser())
+            labelled = read_support(support)
         encoder = self._encoder_for(source)
         namer = namer or self._prepare(encoder)
         names = [label.name for label in namer.labels]

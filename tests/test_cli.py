@@ -91,6 +91,24 @@ def test_examples_teach_and_a_saved_recognizer_serves_one_photo(
     assert metafood("classify", "new.jpg", "--load", "canteen", "--cuisine", "thai")[0] == 2
 
 
+def test_examples_and_corrections_work_together(classify, dish_folders, tmp_path):
+    shutil.copytree(dish_folders / "pesto", "examples/pesto")
+    (tmp_path / "fix.csv").write_text("path,correct_label\ndishes/pesto/0.jpg,borscht")
+    rows = rows_of(classify("--support", "examples", "--support", "fix.csv", photos="dishes/pesto")[1])
+    assert [row["label"] for row in rows] == ["borscht", "pesto", "pesto", "pesto"]
+
+
+def test_embeddings_kept_among_the_photos_do_not_replace_them(
+    classify, metafood, tiny_backbone, make_picture
+):
+    assert metafood("embed", "dishes", "--backbone", tiny_backbone, "--out", "dishes/e.parquet")[0] == 0
+    make_picture().save("dishes/pesto/new.jpg")
+    assert len(rows_of(classify()[1])) == 13
+    assert (
+        json.loads(metafood("evaluate", "dishes", "--backbone", tiny_backbone, "--json")[1])["photos"] == 13
+    )
+
+
 def test_every_kind_of_input_gives_the_same_answers(
     classify, metafood, dish_folders, tiny_backbone, make_backbone
 ):
@@ -130,6 +148,8 @@ def test_every_kind_of_input_gives_the_same_answers(
         (("--out", "twice.csv"), "dishes", "--overwrite"),
         (("--support", "typo.csv", "--out", "./typo.csv", "--overwrite"), "dishes", "also an input"),
         (("--out", "twice.csv/a.csv"), "dishes", "not a folder"),
+        (("--load", "a", "--save", "a"), "dishes", "cannot be added to"),
+        (("--labels", "soup " * 100), "dishes", "too long"),
         (("--colour",), "dishes", "--help"),
     ],
 )

@@ -6,6 +6,7 @@ import pytest
 
 from metafood_nb.errors import MetaFoodError
 from metafood_nb.inputs.datasets import Selection, open_dataset
+from metafood_nb.inputs.labelled import read_support
 from metafood_nb.settings import load_settings
 
 DISHES = ["borscht", "pesto", "çorba"]
@@ -34,6 +35,7 @@ def test_class_folders_and_split_folders(dish_folders, tmp_path):
         shutil.copytree(dish_folders, tmp_path / "split" / split)
     assert all("/Test/" in photo.name for photo in opened(tmp_path / "split").photos)
     assert all("/Train/" in photo.name for photo in opened(tmp_path / "split", split="train").photos)
+    assert all("/Train/" in photo.name for photo in read_support(tmp_path / "split").photos)
     with pytest.raises(MetaFoodError, match="it has Test, Train"):
         opened(tmp_path / "split", split="val")
 
@@ -61,6 +63,18 @@ def test_faulty_tables(tmp_path, rows, message):
     (tmp_path / "table.csv").write_text(rows)
     with pytest.raises(MetaFoodError, match=message):
         opened(tmp_path / "table.csv")
+
+
+def test_a_path_that_fits_two_photos_is_refused(dish_folders, monkeypatch):
+    (dish_folders / "pesto/table.csv").write_text("path,correct_label\n0.jpg,pesto")
+    monkeypatch.chdir(dish_folders / "borscht")
+    with pytest.raises(MetaFoodError, match="could be"):
+        read_support("../pesto/table.csv")
+
+
+def test_both_unicode_forms_of_a_folder_are_one_class(dish_folders):
+    shutil.copytree(dish_folders / "pesto", dish_folders / unicodedata.normalize("NFD", "çorba"))
+    assert opened(dish_folders).labels.count("çorba") == 8
 
 
 def test_subsets_are_seeded(dish_folders):

@@ -32,6 +32,7 @@ def read(tmp_path, name, content):
         ("a.csv", "Dish\n" + "\n".join(f'"{name}"' for name in NAMES)),
         ("a.csv", ";;\n".join(NAMES) + ";;\n;;\n"),
         ("a.csv", "Menu, May\n\n LABEL \n" + "\n".join(NAMES)),
+        ("a.txt", "Dishes\n" + "\n".join(NAMES)),
         ("a.json", json.dumps(NAMES)),
         ("a.json", json.dumps({"labels": NAMES})),
         ("a.json", json.dumps(dict(enumerate(NAMES)))),
@@ -86,7 +87,11 @@ def test_a_line_of_text_keeps_its_comma_and_a_dish_may_be_called_dish(tmp_path):
         ("a.txt", "soup".encode("utf-16"), "not UTF-8"),
         ("a.txt", "soup".encode("utf-16-le"), "garbled"),
         ("a.txt", "köfte".encode().decode("cp1252"), "garbled"),
-        ("a.txt", "soup\n????", "lost its letters"),
+        ("a.txt", "soup\nmant?", "lost its letters"),
+        *(
+            ("a.txt", name.encode().decode("cp1252", "ignore"), "garbled")
+            for name in ("包子", "борщ", "김치", "منسف")
+        ),
         ("a.txt", "\n\n", "0 labels"),
         ("a.txt", "Pad Thai\npad_thai", "repeats"),
         ("a.txt", "köfte\n" + unicodedata.normalize("NFD", "köfte"), "repeats"),
@@ -103,6 +108,24 @@ def test_a_line_of_text_keeps_its_comma_and_a_dish_may_be_called_dish(tmp_path):
 def test_faulty_lists_name_the_cause(tmp_path, name, content, message):
     with pytest.raises(MetaFoodError, match=message):
         read(tmp_path, name, content)
+
+
+def test_accents_and_quotes_are_not_taken_for_garbling(tmp_path):
+    names = ["PÃO DE QUEIJO", "«\xa0café\xa0»", "“tiramisù”", "bánh mì", "Äpfel", "ÑOQUIS"]
+    assert [label.name for label in read(tmp_path, "a.txt", "\n".join(names))] == names
+
+
+def test_a_numbered_class_map_and_a_second_sheet_of_notes(tmp_path):
+    assert [label.name for label in read(tmp_path, "a.csv", "label,name\n0,pizza\n1,plov")] == [
+        "pizza",
+        "plov",
+    ]
+    book = openpyxl.Workbook()
+    for name in NAMES:
+        book.active.append([name])
+    book.create_sheet().append(["ok"])
+    book.save(tmp_path / "a.xlsx")
+    assert [label.name for label in read_labels(tmp_path / "a.xlsx", load_settings())] == NAMES
 
 
 def test_too_many_labels():

@@ -135,6 +135,16 @@ def test_a_file_from_any_encoder(tmp_path, metafood, monkeypatch):
     assert "--backbone" in errors
 
 
+def test_what_would_give_a_meaningless_score_is_refused(dish_folders, tiny_backbone, tmp_path):
+    np.savez(tmp_path / "unnamed.npz", images=IMAGES, classes=CLASSES, labels=LABELS, logit_scale=100)
+    with pytest.raises(MetaFoodError, match="class_names"):
+        evaluate(tmp_path / "unnamed.npz", "zs_plate", backbone=tiny_backbone)
+    with pytest.raises(MetaFoodError, match="one class 'dishes'"):
+        evaluate(dish_folders.parent, backbone=tiny_backbone)
+    with pytest.raises(MetaFoodError, match="--regime"):
+        evaluate(SAMPLE, seeds=3)
+
+
 def test_photos_and_their_embeddings_score_alike(dish_folders, tiny_backbone, tmp_path, metafood):
     (dish_folders / "pesto/damaged.jpg").touch()
     options = {"backbone": tiny_backbone, "kb": "none"}

@@ -90,7 +90,10 @@ def build_parser() -> argparse.ArgumentParser:
     classify.add_argument("photos", nargs="+", metavar="PHOTOS", help=_PHOTOS_HELP)
     classify.add_argument("--out", **_OPTIONS["--out"], help="a .csv, .jsonl, .parquet or .html file")
     classify.add_argument(
-        "--support", metavar="DIR", help="a folder per dish, or a table with correct_label filled in"
+        "--support",
+        action="append",
+        metavar="DIR",
+        help="a folder per dish, or a table with correct_label filled in; may be repeated",
     )
     classify.add_argument("--summary", action="store_true", help="count the dishes in each folder")
     classify.add_argument(
@@ -143,7 +146,9 @@ def build_parser() -> argparse.ArgumentParser:
     embed.add_argument("--engine", choices=("local", "ray"), help="(default: local)")
 
     demo = command(
-        "demo", "run on a sample that ships with MetaFood, and write its report", ("--device", "--settings")
+        "demo",
+        "run on a sample that ships with MetaFood, and write its report",
+        ("--device", "--settings", "--overwrite"),
     )
     demo.add_argument("--out", **_OPTIONS["--out"], help="(default: metafood-demo.html)")
 

@@ -35,23 +35,27 @@ def _print_json(value: object) -> None:
 def _classify(
     photos: list[str],
     out: Path | None = None,
-    support: str | None = None,
+    support: list[str] | None = None,
     save: Path | None = None,
     load: Path | None = None,
     summary: bool = False,
     overwrite: bool = False,
     **options: Any,
 ) -> None:
-    from metafood_nb.inputs.labelled import read_labelled
+    from metafood_nb.inputs.labelled import read_support
     from metafood_nb.recognizer import Recognizer
     from metafood_nb.saving import check_save_folder
     from metafood_nb.views.predictions import OUTPUT_SUFFIXES
 
     if out:
-        inputs = [*photos, support, options.get("labels"), options.get("kb")]
+        inputs = [*photos, *(support or ()), options.get("labels"), options.get("kb")]
         check_destination(out, OUTPUT_SUFFIXES, overwrite=overwrite, inputs=inputs)
     if save:
         check_save_folder(save, overwrite=overwrite)
+    if load and save:
+        raise MetaFoodError(
+            "a saved recognizer cannot be added to; fit a new one on all the photos, without --load"
+        )
     if load:
         if fixed := sorted(options.keys() - {"backbone", "device", "unsure_below", "unknown_above"}):
             raise MetaFoodError(
@@ -59,8 +63,8 @@ def _classify(
             )
         recognizer = Recognizer.load(load, **options)
     else:
-        if support and "labels" not in options and Path(support).is_dir():
-            options["labels"] = read_labelled(Path(support)).class_names
+        if support and "labels" not in options and any(Path(path).is_dir() for path in support):
+            options["labels"] = read_support(support).class_names
             log.info("Without --labels, the dishes are those of the support's folders")
         recognizer = Recognizer(**options)
     result = recognizer.fit_predict(photos, support) if save else recognizer.predict(photos, support)
@@ -156,12 +160,14 @@ def _embed(
     log.info("Wrote %d rows to %s", len(found), out)
 
 
-def _demo(out: Path = Path("metafood-demo.html"), **options: Any) -> None:
+def _demo(out: Path = Path("metafood-demo.html"), overwrite: bool = False, **options: Any) -> None:
     from metafood_nb.classtext import NO_KB
     from metafood_nb.encoders.sample import SAMPLE_CUISINE, load_sample, sample_file
     from metafood_nb.recognizer import Recognizer
     from metafood_nb.reports.runner import report
 
+    overwrite = overwrite or out == Path("metafood-demo.html")  # only its own file is replaced unasked
+    check_destination(out, [".html"], overwrite=overwrite)
     sample = load_sample()
     log.info(
         "Naming %d photos of %d Turkish dishes, from their stored embeddings",
@@ -174,9 +180,7 @@ def _demo(out: Path = Path("metafood-demo.html"), **options: Any) -> None:
     log.info(
         "%.1f%% of the answers are right. Writing the report", 100 * (frame["label"] == frame["truth"]).mean()
     )
-    # Only the demo's own file is replaced unasked.
-    own_file = out == Path("metafood-demo.html")
-    print(report(sample_file(), out=out, overwrite=own_file, cuisine=SAMPLE_CUISINE, kb=NO_KB, **options))
+    print(report(sample_file(), out=out, overwrite=overwrite, cuisine=SAMPLE_CUISINE, kb=NO_KB, **options))
 
 
 def _cache(action: str, clear: bool = False) -> None:
@@ -234,6 +238,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:  # a path that cannot be looked at, or a full disk behind `>`
+        log.error("metafood: %s", error)
+        return 2
     finally:
         package_log.removeHandler(notices)
     return 0

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/encoders/encoder.ipynb #805ccfe7
 PRECISIONS = ("exact", "auto", "fast")
-PROMPT_BATCH_FACTOR = 8  # a prompt has far fewer tokens than a photo
+PROMPT_BATCH_FACTOR = 2  # a prompt has fewer tokens than a photo; more than this outgrows a CPU's caches
 MAX_DECODING_THREADS = 16
 
 Item = TypeVar("Item")

@@ -22,6 +22,7 @@ from ..arrays import class_numbers, unit_rows
 from ..atomic import atomic_path
 from .encoder import EncodedPhotos, Encoder
 from ..errors import MetaFoodError, first_line
+from ..inputs.photos import PHOTO_SUFFIXES, is_litter
 
 # %% ../../nbs/encoders/files.ipynb #bc5b26d9
 FORMAT_VERSION = 1
@@ -62,6 +63,7 @@ class EmbeddingFile:
     labels: list[str] | None = None  # one for each photo
     class_names: list[str] | None = None
     classes: Tensor | None = None  # [C, d]
+    numbered: bool = False  # the file has no class names, and ours mean nothing to a text tower
 
 
 @dataclass(frozen=True)
@@ -111,11 +113,17 @@ def _shards(path: Path) -> list[Path]:
     return sorted(path.glob("[!.]*.parquet")) if path.is_dir() else [path]
 
 
+def _holds_photos(path: Path) -> bool:
+    return not is_litter(path) and (path.is_dir() or path.suffix.lower() in PHOTO_SUFFIXES)
+
+
 def is_embedding_file(source: object) -> bool:
     """Whether a path names embeddings rather than photos or a table."""
     if not isinstance(source, str | os.PathLike) or not (path := Path(source).expanduser()).exists():
         return False
     shards = _shards(path)
+    if shards and path.is_dir() and any(map(_holds_photos, path.iterdir())):
+        return False  # a photo folder that someone has put a file of embeddings in
     if not shards or shards[0].suffix.lower() != ".parquet":
         return path.suffix.lower() == ".npz"
     import pyarrow.parquet
@@ -157,7 +165,9 @@ def _read_parquet(path: Path) -> EmbeddingFile:
     vectors[list(errors)] = 1
     vectors = unit_rows(vectors, "the embeddings")
     vectors[list(errors)] = 0
-    labels = list(map(str, table["label"].to_pylist())) if "label" in table.column_names else None
+    labels = table["label"].to_pylist() if "label" in table.column_names else None
+    if labels and not all(isinstance(label, str) for label in labels):
+        raise ValueError("its `label` column must name a dish in every row")
     return EmbeddingFile(EncodedPhotos(table["path"].to_pylist(), vectors, errors), origins.pop(), labels)
 
 
@@ -182,7 +192,9 @@ def _read_npz(path: Path) -> EmbeddingFile:
     origin = _origin(
         {name: array.item() for name, array in arrays.items() if array.size == 1 and array.ndim < 2}
     )
-    return EmbeddingFile(EncodedPhotos(paths, images, {}), origin, labels, class_names, classes)
+    return EmbeddingFile(
+        EncodedPhotos(paths, images, {}), origin, labels, class_names, classes, "class_names" not in arrays
+    )
 
 # %% ../../nbs/encoders/files.ipynb #8a249972
 def read_embeddings(source: str | os.PathLike[str]) -> EmbeddingFile:

@@ -18,7 +18,7 @@ import numpy as np
 
 from ..errors import MetaFoodError, first_line
 from .labelled import LabelledPhotos, choose_split, read_labelled
-from .photos import dataset_photos, is_litter_name
+from .photos import PHOTO_SUFFIXES, dataset_photos, is_litter_name
 from ..settings import Settings
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,11 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 def _is_datasets_folder(path: Path) -> bool:
     patterns = ("dataset_dict.json", "state.json", "*.parquet", "data/*.parquet")
-    return path.is_dir() and any(any(path.glob(pattern)) for pattern in patterns)
+    if not path.is_dir() or not any(any(path.glob(pattern)) for pattern in patterns):
+        return False
+    return not any(
+        file.suffix.lower() in PHOTO_SUFFIXES for file in path.glob("*/**/*")
+    )  # else class folders
 
 
 def _load(source: str) -> Any:

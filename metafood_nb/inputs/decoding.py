@@ -71,6 +71,8 @@ def read_content(
         if status.st_size > limits.max_file_bytes:
             raise UnreadablePhotoError(f"the file is over the limit of {limits.max_file_bytes:,} bytes")
         return source.read_bytes()
+    except AssertionError:  # how Pillow says so
+        raise UnreadablePhotoError("the image's file was closed before it was loaded") from None
     except (OSError, ValueError) as error:
         raise UnreadablePhotoError(getattr(error, "strerror", None) or first_line(error)) from None
 

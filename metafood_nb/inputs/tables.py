@@ -21,7 +21,9 @@ Grid = list[list[str]]
 # %% ../../nbs/inputs/tables.ipynb #bd1cf793
 DELIMITERS = ",;\t|"
 FORMULA_START = re.compile(r"'*[=+\-@\t\r]")  # a CSV of ours puts an apostrophe before such text
-_GARBLED = re.compile("[\x00\ufffd]|[ÃÄÅ][\x80-\xbf‡ŸžœŒ–—ƒ]|[àá][¸¹º»¤]")  # lost bytes, or UTF-8 saved twice
+# UTF-8 that was read as Windows-1252 shows each lead byte as a letter, and its tail bytes as these signs.
+_TAIL = "[\x80-\x9f\xa1-\xbf" + bytes(range(0x80, 0xA0)).decode("cp1252", "ignore") + "]"
+_GARBLED = re.compile(f"[\x00\ufffd]|[ÃÄÅÎÏÐÑØÙ]{_TAIL}|[à-èê-í]{_TAIL}{{2}}")
 
 
 def check_text(text: str, where: object) -> str:

@@ -13,12 +13,12 @@ import functools
 import json
 import logging
 import re
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from ..atomic import atomic_path
 from ..errors import FoodKBUnavailableError, first_line
 from .index import NameIndex
 from ..settings import SettingsSource, cache_folder, load_settings
@@ -172,10 +172,8 @@ def _read_hub(dataset: str, timeout: float) -> list[_Row]:
     if not kept.exists():
         logger.info("Downloading the text of %s from the Hugging Face hub", dataset)
         text = json.dumps(_fetch_from_hub(dataset, timeout))
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
-            (Path(scratch) / kept.name).write_text(text, encoding="utf-8")
-            (Path(scratch) / kept.name).replace(kept)
+        with atomic_path(kept) as draft:
+            draft.write_text(text, encoding="utf-8")
     rows: list[_Row] = json.loads(kept.read_text(encoding="utf-8"))
     return rows
 

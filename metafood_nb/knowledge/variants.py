@@ -8,6 +8,7 @@ __all__ = ['Rewrite', 'REWRITES', 'candidates', 'VariantSettings', 'variant_scor
 
 # %% ../../nbs/knowledge/variants.ipynb #43b61de9
 import dataclasses
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -97,4 +98,6 @@ def without_shared(
     """Each class's added names, less those that another class has too."""
     keys = [{normalise(name) for name in (*kept, *more)} for kept, more in zip(own, added, strict=True)]
     owners = Counter(key for names in keys for key in names)
+    if shared := sorted({name for more in added for name in more if owners[normalise(name)] > 1}):
+        logging.getLogger(__name__).info("Dropped names that several classes share: %s", ", ".join(shared))
     return [[name for name in more if owners[normalise(name)] == 1] for more in added]

@@ -17,7 +17,10 @@ BLOCK = 1024  # rows compared at a time, so that memory does not grow with the b
 # %% ../../nbs/refine/auto_teachers.ipynb #64306aaf
 def _keys(images: Tensor) -> Tensor:
     direction = torch.arange(1, images.shape[1] + 1, dtype=torch.float64).sin()
-    return torch.cat([(block.cpu().double() * direction).sum(1) for block in images.split(BLOCK)])
+    keys = direction.new_empty(len(images))  # a list of small results would pin each block's freed memory
+    for block, out in zip(images.split(BLOCK), keys.split(BLOCK), strict=True):
+        torch.sum(block.cpu().double() * direction, dim=1, out=out)
+    return keys
 
 
 def distinct_sample(

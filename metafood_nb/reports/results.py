@@ -36,7 +36,7 @@ _STEPS = {
     "prior_corr": "corrects for classes that are predicted too often",
     "knn_smooth": "averages each photo's scores with its neighbours'",
     "proto_refine": "moves the prototypes to the photos",
-    "gauss_align": "aligns the photos' mean and spread with the text's",
+    "gauss_align": "aligns the photos' mean and spread with the prototypes'",
     "MetaFood": "the paper's refinements together",
 }
 

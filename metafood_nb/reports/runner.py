@@ -35,13 +35,23 @@ def notebook_path(name: Literal["dataset", "comparison"] = "dataset") -> Path:
 
 # %% ../../nbs/reports/runner.ipynb #2156e157
 class _ThisPython(AsyncKernelManager):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(
+            **options, transport_encryption="auto"
+        )  # else other users of a machine could listen in
+
     @property
     def kernel_spec(self) -> KernelSpec:
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=50"]
         if sys.stderr.isatty():  # the kernel's errors are passed on to it, so let progress bars show
             command.append("--IPKernelApp.exec_lines=import sys; sys.stderr.isatty = lambda: True")
         path = os.pathsep.join(filter(None, sys.path)).replace("$", "$$")  # Jupyter expands $NAME
-        return KernelSpec(argv=command, env={"PYTHONPATH": path}, language="python")
+        return KernelSpec(
+            argv=command,
+            env={"PYTHONPATH": path},
+            language="python",
+            metadata={"supported_encryption": "curve"},
+        )
 
 
 def _keep(notebook: Path, destination: Path) -> None:

@@ -101,10 +101,7 @@ class Study:
         except MetaFoodError:
             if self.experiment.can_encode_text or not method.banks:
                 raise
-            return (
-                "it needs a text encoder, and the file does not say which backbone made it; name it with "
-                "--backbone"
-            )
+            return "it encodes text, so the file needs class names and a backbone, or --backbone"
         return None
 
     def _keep(self, method: Method, problem: Problem) -> Solution:

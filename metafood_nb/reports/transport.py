@@ -14,21 +14,21 @@ import pandas as pd
 import torch
 from markupsafe import Markup
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ..evaluation import score
 from ..metrics.summary import summarise
 from .section import Section, absent, caution_list, prose, recorded_warnings, span
 from .study import Study
 from ..transport.iota import ABLATIONS, IotaSettings, fit_iota
+from ..transport.sinkhorn import class_coupling
 from ..views.page import Number, Row, code, counted, figure, folded, html, number, percent, table
 from ..views.plots import coupling_plot, shots_plot, similarity_plot
 
 # %% ../../nbs/reports/transport.ipynb #664ffbb7
 def _class_means(shares: Tensor, labels: Tensor) -> Tensor:
     """[C, C]: row c is the mean over the photos of class c, or zero if it has none."""
-    classes = shares.shape[1]
-    totals = shares.new_zeros(classes, classes).index_add_(0, labels, shares)
-    return totals / labels.bincount(minlength=classes).clamp_min(1)[:, None]
+    return normalize(class_coupling(shares, labels), p=1)
 
 
 @dataclass(frozen=True)

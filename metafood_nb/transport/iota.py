@@ -8,7 +8,6 @@ __all__ = ['Marginal', 'ABLATIONS', 'IotaSettings', 'IotaFit', 'predict_iota', '
 
 # %% ../../nbs/transport/iota.ipynb #930eb90b
 import dataclasses
-import math
 import warnings
 from collections.abc import Mapping
 from typing import Literal
@@ -17,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..arrays import class_numbers, positive_scale
 from ..errors import MetaFoodError, MetaFoodWarning
 from .fitting import FitSettings, PrototypeFit, fit_prototypes
 from metafood_nb.transport.sinkhorn import (
@@ -91,12 +91,9 @@ def _check_marginal(marginal: Marginal, class_count: int) -> None:
 
 def _checked_support(support: tuple[Tensor, Tensor] | None, classes: Tensor) -> tuple[Tensor, Tensor]:
     examples, labels = support or (classes[:0], classes.new_zeros(0, dtype=torch.long))
-    if labels.shape != (len(examples),):
-        raise MetaFoodError(f"support has {len(examples)} photos; give a flat list of as many labels")
-    indices = labels.long()
-    if not ((indices == labels) & (indices >= 0) & (indices < len(classes))).all():
-        raise MetaFoodError(f"support labels must be class indices from 0 to {len(classes) - 1}")
-    return examples, indices.to(classes.device)
+    return examples, class_numbers(labels, len(examples), len(classes), "the support's class indices").to(
+        classes.device
+    )
 
 
 def _scores(
@@ -105,8 +102,7 @@ def _scores(
     """Scaled cosines of all the photos, with the caller's logits in place of the queries'."""
     if len(photos) == 0 or len(classes) == 0:
         raise MetaFoodError("IOTA needs at least one class, and one photo or labelled example")
-    if not 0 < logit_scale < math.inf:
-        raise MetaFoodError(f"logit_scale is {logit_scale}; give a positive number, such as CLIP's 100")
+    logit_scale = positive_scale(logit_scale)
     if logits is None:
         return photos @ (logit_scale * classes).T
     if logits.shape != (queries, len(classes)) or not logits.isfinite().all():
