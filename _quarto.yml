@@ -150,4 +150,7 @@ format:
     html-math-method: mathml
     number-sections: false
     toc: true
-    code-overflow: wrap
+    grid:
+      body-width: 950px
+    include-in-header:
+      text: <style>math[display="block"] { overflow-x: auto; padding: 0.2em 0; }</style>

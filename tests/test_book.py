@@ -37,6 +37,13 @@ def test_every_notebook_is_in_the_book():
     assert sorted(listed) == sorted(name for name in notebooks if not re.search(r"(^|/)[_.]", name))
 
 
+def test_no_text_shares_the_title_cell_which_nbdev_would_drop():
+    for path in (ROOT / "nbs").rglob("*.ipynb"):
+        if path.parent.name != "_templates":
+            title = "".join(json.loads(path.read_text(encoding="utf-8"))["cells"][0]["source"])
+            assert re.fullmatch(r"# .+\n+> .+\n*", title), path
+
+
 def test_every_command_in_the_docs_parses():
     pages = [prose(path) for path in (ROOT / "nbs").rglob("*.ipynb")] + [(ROOT / "README.md").read_text()]
     commands = re.findall(r"^(?:\.venv/bin/)?metafood (.+)$", "\n".join(pages), re.MULTILINE)

@@ -42,7 +42,12 @@ class _ThisPython(AsyncKernelManager):
 
     @property
     def kernel_spec(self) -> KernelSpec:
-        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=50"]
+        command = [
+            sys.executable,
+            "-W",
+            "ignore:IProgress",
+        ]  # tqdm misses widgets, which a report has no use for
+        command += ["-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=50"]
         if sys.stderr.isatty():  # the kernel's errors are passed on to it, so let progress bars show
             command.append("--IPKernelApp.exec_lines=import sys; sys.stderr.isatty = lambda: True")
         path = os.pathsep.join(filter(None, sys.path)).replace("$", "$$")  # Jupyter expands $NAME
