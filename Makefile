@@ -35,7 +35,7 @@ book: .venv/installed-dev
 	$(WITH_QUARTO) quarto --version  # without it, nbdev would try to install one as root
 	rm -rf _proc _book
 	PYTHONPATH=.ci $(WITH_QUARTO) $(BIN)/nbdev-proc-nbs
-	cd _proc && $(WITH_QUARTO) quarto render --quiet
+	cd _proc && $(WITH_QUARTO) quarto render --log-level warning
 	mv _proc/_book _book
 	$(BIN)/python .ci/check_book.py _book
 

@@ -153,4 +153,4 @@ format:
     grid:
       body-width: 950px
     include-in-header:
-      text: <style>math[display="block"] { overflow-x: auto; padding: 0.2em 0; }</style>
+      text: '<style>math[display="block"] { overflow-x: auto; padding: 0.2em 0; }</style>'

@@ -201,6 +201,7 @@ class Recognizer:
 
     def _prepare(self, encoder: Encoder) -> Namer:
         if encoder.backbone not in self._prepared:
+            logit_scale = encoder.card.logit_scale  # first, so that missing weights are the only message
             encode, settings, described = encoder.encode_prompts, self.settings, None
             if self.labels is None:
                 vocabulary = load_vocabulary(encoder.backbone, encode, settings, self.cuisine)
@@ -212,7 +213,7 @@ class Recognizer:
                 )
                 labels, text, described = self.labels, maker.text(self.method.banks), maker.described
             background = load_background(encoder.backbone, encode, settings, described)
-            namer = Namer(labels, text, background, encoder.card.logit_scale, self.method, settings)
+            namer = Namer(labels, text, background, logit_scale, self.method, settings)
             self._prepared[encoder.backbone] = namer
         return self._prepared[encoder.backbone]
 
