@@ -151,6 +151,10 @@ format:
     number-sections: false
     toc: true
     grid:
+      sidebar-width: 230px
       body-width: 950px
+      margin-width: 150px
+    code-overflow: wrap
+    tbl-colwidths: false
     include-in-header:
       text: '<style>math[display="block"] { overflow-x: auto; padding: 0.2em 0; }</style>'

@@ -129,7 +129,7 @@ class Experiment:
             class_names if options.labels is None else options.labels, self.settings
         )
         self.class_names = [label.name for label in self.label_list]
-        if len(self.class_names) < 2:
+        if self._source.photos and len(self.class_names) < 2:
             raise MetaFoodError(
                 f"{self.name} has the one class {class_names[0]!r}; give the folder that holds the dishes"
             )
