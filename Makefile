@@ -26,6 +26,7 @@ export: .venv/installed-dev
 	$(BIN)/nbdev-export
 	cp settings.ini metafood_nb/data/
 	cp -r nbs/reports/_templates metafood_nb/data/reports
+	$(BIN)/python .ci/write_interface.py
 
 check-export: export
 	@git status --short

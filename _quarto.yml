@@ -50,11 +50,11 @@ book:
     - part: "Beyond the papers"
       chapters:
         - knowledge/matching.ipynb
-        - describing.ipynb
-        - rejection.ipynb
-        - refine/auto_teachers.ipynb
-        - refine/auto.ipynb
-        - refine/auto_evidence.ipynb
+        - classes/descriptions.ipynb
+        - auto/unknown.ipynb
+        - auto/reference.ipynb
+        - auto/model.ipynb
+        - auto/evidence.ipynb
     - part: "Measuring"
       chapters:
         - metrics/accuracy.ipynb
@@ -73,17 +73,19 @@ book:
         - architecture.ipynb
         - results/equations.ipynb
         - api.ipynb
+        - reference.ipynb
+        - inputs/options.ipynb
         - cli/arguments.ipynb
-        - recognizer.ipynb
+        - recognition/recognizer.ipynb
         - views/predictions.ipynb
         - methods.ipynb
         - evaluation.ipynb
-        - experiment.ipynb
         - reports/runner.ipynb
         - reports/parameters.ipynb
         - encoders/backbones.ipynb
+        - encoders/embeddings.ipynb
         - encoders/files.ipynb
-        - saving.ipynb
+        - recognition/saving.ipynb
         - encoders/sample.ipynb
         - settings.ipynb
     - part: "Reference: inputs"
@@ -94,9 +96,9 @@ book:
         - inputs/labels.ipynb
         - inputs/labelled.ipynb
         - inputs/datasets.ipynb
-        - sources.ipynb
-        - support.ipynb
+        - encoders/sources.ipynb
         - arrays.ipynb
+        - search.ipynb
     - part: "Reference: knowledge"
       chapters:
         - knowledge/lexicon.ipynb
@@ -106,8 +108,10 @@ book:
         - knowledge/qualifiers.ipynb
         - knowledge/relatives.ipynb
         - knowledge/foodkb_files.ipynb
-        - encoders/vocabulary.ipynb
-        - classtext.ipynb
+        - classes/vocabulary.ipynb
+        - classes/classes.ipynb
+        - classes/background.ipynb
+        - classes/maker.ipynb
     - part: "Reference: encoding"
       chapters:
         - encoders/encoder.ipynb
@@ -121,7 +125,10 @@ book:
         - encoders/cluster.ipynb
     - part: "Reference: outputs"
       chapters:
-        - naming.ipynb
+        - recognition/answering.ipynb
+        - recognition/support.ipynb
+        - recognition/table.ipynb
+        - recognition/experiment.ipynb
         - metrics/summary.ipynb
         - views/tables.ipynb
         - views/page.ipynb

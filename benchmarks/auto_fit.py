@@ -22,10 +22,10 @@ import torch.nn.functional as F
 from auto_sets import LabelledSet, read_sets
 from torch import Tensor
 
+from metafood_nb.auto.model import AutoSettings, View, confidence_odds, learn, meet_batch, temper
+from metafood_nb.auto.reference import Teachers
 from metafood_nb.metrics.calibration import expected_calibration_error
 from metafood_nb.metrics.regimes import REGIMES, draw_batch, draw_support
-from metafood_nb.refine.auto import AutoSettings, View, confidence_odds, learn, meet_batch, temper
-from metafood_nb.refine.auto_teachers import Teachers
 from metafood_nb.settings import load_settings
 
 START = load_settings().read(AutoSettings)

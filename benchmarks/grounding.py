@@ -64,7 +64,7 @@ def score_lists(lists: dict[str, list[str]], show: bool) -> None:
     groups = defaultdict(Counter)
     print(f"{'list':30}" + "".join(f"{column:>9}" for column in (*COLUMNS, "matched", "wrong")))
     for name, labels in lists.items():
-        matches, verdicts = ground(labels), read_verdicts(name)
+        matches, verdicts = ground(labels).matches, read_verdicts(name)
         counts = Counter(verdict_of(match, verdicts) for match in matches)
         counts.update(labels=len(labels), matched=len(labels) - counts["unmatched"])
         groups[name.split("/")[0]] += counts
@@ -100,7 +100,7 @@ def score_hidden_dishes() -> None:
         names = [
             normalise(dish.name) for dish in asked + rng.sample(known, min(KNOWN_COMPANIONS, len(known)))
         ]
-        for match in ground(names, vocabulary=vocabulary)[: len(asked)]:
+        for match in ground(names, vocabulary=vocabulary).matches[: len(asked)]:
             answer = (
                 "with a qualifier"
                 if match.qualifier

@@ -19,12 +19,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metafood_nb.describing import ClassText, describe_labels
+from metafood_nb.auto.unknown import unknown_scores
+from metafood_nb.classes.background import UnknownSettings, load_background
+from metafood_nb.classes.classes import Classes
+from metafood_nb.classes.descriptions import describe_labels
+from metafood_nb.classes.vocabulary import load_vocabulary, shipped_file
 from metafood_nb.encoders.encoder import Encoder
-from metafood_nb.encoders.vocabulary import load_vocabulary, shipped_file
-from metafood_nb.inputs.labelled import read_class_folders, subfolders
+from metafood_nb.inputs.labelled import read_labelled, subfolders
 from metafood_nb.inputs.labels import Label, class_indices
-from metafood_nb.rejection import UnknownSettings, load_background, unknown_scores
 from metafood_nb.settings import Settings
 
 NOT_FOOD = "caltech101"
@@ -48,16 +50,16 @@ class Dataset:
 
     def describe(
         self, rows: list[int] | None = None, settings: Settings | None = None, lexicon: bool = True
-    ) -> ClassText:
+    ) -> Classes:
         labels = [Label(name) for row, name in enumerate(self.names) if rows is None or row in rows]
         return describe_labels(
             labels, self.encoder.encode_prompts, settings or self.encoder.settings, lexicon=lexicon
         )
 
-    def top1(self, text: ClassText) -> float:
+    def top1(self, text: Classes) -> float:
         return percent((self.images @ text.embeddings.T).argmax(dim=1) == self.labels)
 
-    def scores(self, images: Tensor, text: ClassText, settings: Settings | None = None) -> Tensor:
+    def scores(self, images: Tensor, text: Classes, settings: Settings | None = None) -> Tensor:
         encoder = self.encoder
         background = load_background(
             encoder.backbone, encoder.encode_prompts, settings or encoder.settings, text
@@ -80,10 +82,10 @@ def auroc(positive: Tensor, negative: Tensor) -> float:
 
 
 def read_dataset(folder: Path, encoder: Encoder) -> Dataset:
-    source = read_class_folders(folder)
+    source = read_labelled(folder)
     photos = encoder.encode_photos(source.photos)
     labels = torch.tensor(class_indices(source.labels, source.class_names, folder))
-    return Dataset(encoder, source.class_names, photos.embeddings[photos.readable], labels[photos.readable])
+    return Dataset(encoder, source.class_names, photos.images[photos.readable], labels[photos.readable])
 
 
 def halves(data: Dataset) -> dict[str, float]:
@@ -103,16 +105,16 @@ def halves(data: Dataset) -> dict[str, float]:
     return pd.DataFrame(results, columns=columns).mean().to_dict()
 
 
-def without_list(data: Dataset, text: ClassText, things: Tensor | None) -> dict[str, float]:
+def without_list(data: Dataset, text: Classes, things: Tensor | None) -> dict[str, float]:
     encoder = data.encoder
     vocabulary = load_vocabulary(encoder.backbone, encoder.encode_prompts, encoder.settings)
-    class_of = {dish: row for row, entries in enumerate(vocabulary.entries) for dish in entries}
+    class_of = {match.entry: row for row, match in enumerate(vocabulary.matches)}
     truth = torch.tensor([class_of.get(match.entry, -1) for match in text.matches])[data.labels]
     logits, figures = encoder.card.logit_scale * data.images @ vocabulary.embeddings.T, {}
     for kind, scores in (("no list", logits + vocabulary.log_priors), ("no list, flat prior", logits)):
         hits = scores.topk(5).indices == truth[:, None]
         figures |= {f"{kind}: top-1": percent(hits[:, 0]), f"{kind}: top-5": percent(hits.any(dim=1))}
-    background = load_background(encoder.backbone, encoder.encode_prompts, encoder.settings, None)
+    background = load_background(encoder.backbone, encoder.encode_prompts, encoder.settings, vocabulary)
     for kind, images in (("food", data.images), ("not food", things)):
         if images is not None:
             scores = unknown_scores(

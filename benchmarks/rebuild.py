@@ -10,11 +10,12 @@ import numpy as np
 from torch import Tensor
 
 from metafood_nb import embed_dataset
-from metafood_nb.classtext import BankRecipe, TextMaker
+from metafood_nb.classes.maker import BankRecipe, ClassMaker
+from metafood_nb.classes.vocabulary import VOCABULARY_FOLDER, embed_prompts, prompt_keys, shipped_prompts
 from metafood_nb.encoders.encoder import Encoder
 from metafood_nb.encoders.sample import SAMPLE_CUISINE, SampleBackbone, prompts_file, sample_file
-from metafood_nb.encoders.vocabulary import write_vocabulary
 from metafood_nb.inputs.labels import Label
+from metafood_nb.inputs.options import Options
 
 
 def sample_photos(backbone: SampleBackbone, photos: Path | None) -> dict[str, np.ndarray]:
@@ -44,14 +45,21 @@ def write_sample(backbone: SampleBackbone, photos: Path | None) -> None:
     labels = [Label(name) for name in arrays["class_names"].tolist()]
     for cuisine in (SAMPLE_CUISINE, None):  # the class embeddings that stay are the last: the defaults'
         for key, lexicon in (("classes", True), ("classes_from_names", False)):
-            maker = TextMaker(labels, encode, encoder.settings, cuisine, lexicon=lexicon)
-            arrays[key] = maker.text().classes.numpy()
-        maker.text(
+            maker = ClassMaker(labels, backbone, encode, Options(cuisine=cuisine, lexicon=lexicon))
+            arrays[key] = maker.classes().embeddings.numpy()
+        maker.classes(
             tuple(BankRecipe(suite, variants=True) for suite in ("minimal", "base", "plate", "cuisine"))
         )
     np.savez(sample_file(backbone), **arrays)
     embeddings = np.stack([row.half().numpy() for row in used.values()])
     np.savez_compressed(prompts_file(backbone), prompts=np.array(list(used)), embeddings=embeddings)
+
+
+def write_vocabulary(encoder: Encoder) -> None:
+    prompts, backbone = shipped_prompts(), encoder.backbone
+    keys = np.array(prompt_keys(prompts, backbone, encoder.settings), dtype=np.uint64)
+    embeddings = embed_prompts(prompts, backbone, encoder.encode_prompts, encoder.settings).half().numpy()
+    np.savez(VOCABULARY_FOLDER / f"{backbone}.npz", keys=keys, embeddings=embeddings)
 
 
 def main() -> None:
@@ -61,8 +69,7 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)
     if arguments.what == "vocabulary":
-        encoder = Encoder()
-        print(write_vocabulary(encoder.backbone, encoder.encode_prompts, encoder.settings))
+        write_vocabulary(Encoder())
     else:
         for backbone in get_args(SampleBackbone):
             write_sample(backbone, arguments.photos)

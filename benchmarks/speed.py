@@ -149,7 +149,7 @@ def run_baseline(job: Job) -> dict[str, Any]:
 def run_ours(job: Job) -> dict[str, Any]:
     from metafood_nb.encoders.encoder import Encoder
     from metafood_nb.inputs.photos import find_photos
-    from metafood_nb.recognizer import Recognizer
+    from metafood_nb.recognition.recognizer import Recognizer
 
     encoder = Encoder(job.backbone, device=job.device, precision=job.contender)
     if job.kind == "prompts":
@@ -162,7 +162,7 @@ def run_ours(job: Job) -> dict[str, Any]:
     results: dict[str, Any] = {"ready": time.time()}
     results["conversion"], _ = timed(lambda: dishes.predict(job.warm_ups[1]))
     results["steady"], _ = timed(lambda: dishes.predict(job.items).to_frame())
-    results["embeddings"] = encoder.encode_photos(find_photos(job.items)).embeddings.numpy()  # from the cache
+    results["embeddings"] = encoder.encode_photos(find_photos(job.items)).images.numpy()  # from the cache
     return results
 
 

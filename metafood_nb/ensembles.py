@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .errors import MetaFoodError
 from .scoring import entropy, require_range, widened
+from .settings import SettingsSource, read_section
 
 # %% ../nbs/ensembles.ipynb #a2906914
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +33,10 @@ class EnsembleSettings:
 
 def ensemble(
     scores: Tensor,  # [M, N, C], the logits of M suites
-    settings: EnsembleSettings,
+    settings: EnsembleSettings | SettingsSource = None,
 ) -> Tensor:  # [N, C]
     """One set of logits from several (Eq. 65-71)."""
+    settings = read_section(EnsembleSettings, settings)
     if scores.ndim != 3 or scores.numel() == 0 or not scores.isfinite().all():
         raise MetaFoodError(
             f"an ensemble needs finite scores of shape [suites, photos, classes]; got {list(scores.shape)}"

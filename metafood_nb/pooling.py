@@ -13,9 +13,10 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
-from .arrays import class_numbers, unit_rows
+from ._arrays import class_numbers, unit_rows
 from .errors import MetaFoodError
 from .scoring import cosine_logits, require_range, unit_pair
+from .settings import SettingsSource, read_section
 
 # %% ../nbs/pooling.ipynb #b9262e04
 @dataclasses.dataclass(frozen=True)
@@ -73,9 +74,10 @@ def pool_scores(
     class_index: Tensor,  # [K], the class of each prompt (φ)
     class_count: int,
     logit_scale: float,  # τ
-    settings: PoolingSettings,
+    settings: PoolingSettings | SettingsSource = None,
 ) -> Tensor:  # [N, C]
     """A logit for each photo and class (Eq. 18, 33, 206), without holding the N x K prompt logits."""
+    settings = read_section(PoolingSettings, settings)
     require_range("the logit scale", logit_scale, 0, exclusive=True)
     images, prompts = unit_pair(images, prompts)
     class_index = _checked_index(class_index, prompts, class_count)
@@ -95,9 +97,10 @@ def prompt_weights(
     class_index: Tensor,  # [K]
     class_count: int,
     logit_scale: float,
-    settings: PoolingSettings,
+    settings: PoolingSettings | SettingsSource = None,
 ) -> Tensor:  # [n, K], summing to 1 within each class
     """Each prompt's share of its class's score (Eq. 34-35). Under `max`, tied prompts share equally."""
+    settings = read_section(PoolingSettings, settings)
     logits = cosine_logits(images, prompts, logit_scale).T
     class_index = _checked_index(class_index, logits, class_count)
     owners = class_index[:, None].expand_as(logits)
@@ -128,9 +131,10 @@ def pooling_bytes(
     prompts: int,  # K
     classes: int,  # C
     dimensions: int,  # d
-    settings: PoolingSettings,
+    settings: PoolingSettings | SettingsSource = None,
     dtype: torch.dtype = torch.float32,
 ) -> int:
     """The size of the tensors that dominate `pool_scores` (Eq. 208-213), temporary copies aside."""
+    settings = read_section(PoolingSettings, settings)
     block = min(photos, settings.photo_block) * min(prompts, settings.prompt_block)
     return dtype.itemsize * ((photos + prompts) * dimensions + block + photos * classes)

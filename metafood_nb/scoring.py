@@ -12,7 +12,7 @@ import math
 import torch
 from torch import Tensor
 
-from .arrays import unit_rows
+from ._arrays import unit_rows
 from .errors import MetaFoodError
 
 # %% ../nbs/scoring.ipynb #858a0766

@@ -121,7 +121,7 @@ def build_bank(
         raise MetaFoodError(f"unknown prompt suite {suite!r}; choose from {', '.join(get_args(Suite))}")
     hint = resolve_cuisine(cuisine).name if cuisine and suite == "cuisine" else None
     if suite == "cuisine" and not hint:
-        raise MetaFoodError("the cuisine suite needs a cuisine; name one with --cuisine")
+        raise MetaFoodError("the cuisine suite needs a cuisine; name one with `cuisine=`")
     templates = getattr(load_settings(settings).read(Suites), suite)
     return TextBank.from_classes(
         [fill(template, name, hint) for name in names for template in templates]

@@ -6,10 +6,7 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 
-from metafood_nb.encoders.sample import load_sample
-from metafood_nb.errors import MetaFoodError
-from metafood_nb.metrics.regimes import REGIMES, draw_batch, draw_support
-from metafood_nb.refine.auto import (
+from metafood_nb.auto.model import (
     AutoSettings,
     collision_rate,
     evenness,
@@ -19,7 +16,10 @@ from metafood_nb.refine.auto import (
     summarise_looks,
     temper,
 )
-from metafood_nb.refine.auto_teachers import BLOCK, choose_teachers, nearest_teachers
+from metafood_nb.auto.reference import BLOCK, choose_teachers, nearest_teachers
+from metafood_nb.encoders.sample import load_sample
+from metafood_nb.errors import MetaFoodError
+from metafood_nb.metrics.regimes import REGIMES, draw_batch, draw_support
 from metafood_nb.settings import load_settings
 
 SETTINGS = load_settings().read(AutoSettings)

@@ -66,6 +66,10 @@ def imported_parts(path, parts):
 def test_imports_point_only_up_the_architectures_table():
     table = prose("architecture.ipynb").split("| module | job |")[1].split("\n\n")[0]
     parts = [name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)/?`", row.split("|")[1])]
-    for path in (ROOT / "metafood_nb").rglob("[!_]*.py"):
+    loose = {path.stem for path in (ROOT / "metafood_nb").glob("[!_]*.py")}
+    assert len(loose) <= 10
+    for path in (ROOT / "metafood_nb").rglob("*.py"):
+        if path.stem in ("__init__", "_modidx"):
+            continue
         own = parts.index(path.relative_to(ROOT / "metafood_nb").parts[0].removesuffix(".py"))
         assert [parts[part] for part in imported_parts(path, parts) if part > own] == [], path

@@ -26,7 +26,9 @@ def classify(metafood, dish_folders, tiny_backbone, tmp_path, monkeypatch):
     (tmp_path / "dishes.txt").write_text("\n".join(DISHES), encoding="utf-8")
 
     def run(*arguments, photos="dishes"):
-        return metafood("classify", photos, "--labels", "dishes.txt", "--backbone", tiny_backbone, *arguments)
+        usual = {"--labels": "dishes.txt", "--backbone": tiny_backbone}
+        defaults = [word for pair in usual.items() if pair[0] not in arguments for word in pair]
+        return metafood("classify", photos, *defaults, *arguments)
 
     return run
 
@@ -141,7 +143,7 @@ def test_every_kind_of_input_gives_the_same_answers(
         (("--labels", "missing.txt"), "dishes", "not a file"),
         (("--method", "magic"), "dishes", "unknown method"),
         (("--template", "a photo"), "dishes", "{}"),
-        (("--unsure-below", "60"), "dishes", "between 0 and 1"),
+        (("--unsure-below", "60"), "dishes", "at most 1"),
         (("--support", "dishes", "--method", "zero-shot"), "dishes", "cannot learn"),
         (("--support", "typo.csv"), "dishes", "not a listed label"),
         (("--out", "answers.docx"), "dishes", ".csv"),

@@ -26,8 +26,9 @@ from metafood_nb.encoders.cluster import (
     embed_on_ray,
     plan_pool,
 )
-from metafood_nb.encoders.encoder import EncodedPhotos, Encoder
-from metafood_nb.encoders.files import Origin, read_embeddings, write_embeddings
+from metafood_nb.encoders.embeddings import Embeddings, Origin
+from metafood_nb.encoders.encoder import Encoder
+from metafood_nb.encoders.files import read_embeddings, write_parquet
 from metafood_nb.errors import MetaFoodError
 from metafood_nb.inputs.photos import Photo, find_photos
 
@@ -113,12 +114,12 @@ def test_the_shards_match_a_local_run(job, tiny_backbone, monkeypatch):
     monkeypatch.chdir(job)
     encoder, stored = Encoder(tiny_backbone), read_embeddings("shards")
     local = encoder.encode_photos(sorted(find_photos(["dishes"]), key=lambda photo: photo.name))
-    assert stored.origin == Origin.of(encoder)
-    assert stored.photos.names == local.names
-    assert stored.photos.errors == local.errors and list(local.errors) == [local.names.index(BROKEN)]
-    distances = torch.cdist(stored.photos.embeddings, local.embeddings)
+    assert stored.origin == encoder.origin
+    assert stored.paths == local.paths
+    assert stored.errors == local.errors and list(local.errors) == [local.paths.index(BROKEN)]
+    distances = torch.cdist(stored.images, local.images)
     assert distances.diagonal().max() < (2e-3 if encoder.dtype == torch.float32 else 5e-2)
-    assert distances.argmin(dim=1).tolist() == list(range(len(local.names)))
+    assert distances.argmin(dim=1).tolist() == list(range(len(local.paths)))
 
 
 def test_predict_and_evaluate_accept_the_shards(job, tiny_backbone, monkeypatch):
@@ -146,7 +147,7 @@ def test_a_missing_ray_is_one_line(metafood, dish_folders, tmp_path):
 @pytest.mark.parametrize(
     ("held", "out", "photo", "overwrite", "message"),
     [
-        (FIRST_SHARD, "out", "a.jpg", False, "--overwrite"),
+        (FIRST_SHARD, "out", "a.jpg", False, "`overwrite=True`"),
         (FIRST_SHARD, "out", f"out/{FIRST_SHARD}", True, "holds an input"),
         ("mine.parquet", "out", "a.jpg", True, "not a shard"),
         (".hidden", "out", "a.jpg", True, "not a shard"),
@@ -191,8 +192,8 @@ def test_earlier_shards_return_if_the_last_step_fails(tmp_path):
 )
 def test_wrong_results_are_refused(tmp_path, results, message):
     def shard(number, name, weights, error):
-        photos = EncodedPhotos([name], torch.ones(1, 2), {0: error} if error else {})
-        write_embeddings(photos, Origin("tiny", weights), tmp_path / "one.parquet")
+        photos = Embeddings(torch.ones(1, 2), [name], Origin("tiny", weights), {0: error} if error else {})
+        write_parquet(photos, tmp_path / "one.parquet")
         return number, (tmp_path / "one.parquet").read_bytes()
 
     parts = [[Photo(name, Path(__file__))] for name in "ab"]

@@ -5,15 +5,16 @@ import datasets
 import pytest
 
 from metafood_nb.errors import MetaFoodError
-from metafood_nb.inputs.datasets import Selection, open_dataset
+from metafood_nb.inputs.datasets import open_dataset
 from metafood_nb.inputs.labelled import read_support
+from metafood_nb.inputs.options import Options
 from metafood_nb.settings import load_settings
 
 DISHES = ["borscht", "pesto", "çorba"]
 
 
 def opened(source, settings=None, **selection):
-    return open_dataset(source, Selection(**selection), settings or load_settings())
+    return open_dataset(source, Options(**selection, settings=settings))
 
 
 def hugging_face(folder, image="image", label="label"):
@@ -106,7 +107,7 @@ def test_a_saved_dataset_keeps_its_order_and_loses_its_litter(dish_folders, tmp_
         assert len(found.photos) == 12
         for photo, label in zip(found.photos, found.labels, strict=True):
             assert photo.source() == (dish_folders / label / photo.name.split("/")[1]).read_bytes()
-    with pytest.raises(MetaFoodError, match="--label-column"):
+    with pytest.raises(MetaFoodError, match="`label_column=`"):
         opened(whole, label_column="dish")
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from metafood_nb.describing import describe_labels
+from metafood_nb.classes.descriptions import describe_labels
 from metafood_nb.encoders.sample import load_sample, sample_encoder
 from metafood_nb.errors import MetaFoodError
 from metafood_nb.inputs.labels import Label
@@ -37,13 +37,15 @@ def describe(*labels, encode=None, **options):
 
 def prompts_of(text, row):
     return [
-        prompt for prompt, owner in zip(text.bank.prompts, text.bank.class_index, strict=True) if owner == row
+        prompt
+        for prompt, owner in zip(text.banks[0].prompts, text.banks[0].class_index, strict=True)
+        if owner == row
     ]
 
 
 def test_the_bank_and_weights_reproduce_the_embeddings():
     text = describe("pad thai", "som tam", Label("house special", ("chef's plate",)), "teapot")
-    rows, owners = hashed()(text.bank.prompts), torch.tensor(text.bank.class_index)
+    rows, owners = hashed()(text.banks[0].prompts), torch.tensor(text.banks[0].class_index)
     for row in range(4):
         own = owners == row
         assert text.weights[own].sum() == pytest.approx(1) and (text.weights[own] > 0).all()
@@ -56,7 +58,7 @@ def test_a_users_description_replaces_the_lexicons():
     text = describe(Label("pad thai", description="noodles in an egg net"), "som tam")
     said = " ".join(prompts_of(text, 0))
     assert "egg net" in said and dish.look not in said and dish.english not in said
-    assert text.matches[0].entry is None and dish in text.kin[0]
+    assert text.matches[0].entry is None and dish in text.grounding.kin
 
 
 def test_without_the_lexicon_only_the_users_words_are_used():
@@ -75,20 +77,24 @@ def test_labels_of_one_dish_stay_apart():
 
 def test_a_list_that_is_not_food_gets_no_food_words():
     text = describe("accordion", "crab", "grand_piano", "bicycle")
-    assert text.bank.prompts == [
+    assert text.banks[0].prompts == [
         f"a photo of a {name}." for name in ("accordion", "crab", "grand piano", "bicycle")
     ]
 
 
 def test_the_cuisine_is_given_or_implied():
-    assert "a plate of zzz, Martian food" in describe("zzz", cuisine="Martian").bank.prompts
-    assert "a plate of zzz, Korean food" in describe("bibimbap", "japchae", "tteokbokki", "zzz").bank.prompts
+    assert "a plate of zzz, Martian food" in describe("zzz", cuisine="Martian").banks[0].prompts
+    assert (
+        "a plate of zzz, Korean food" in describe("bibimbap", "japchae", "tteokbokki", "zzz").banks[0].prompts
+    )
 
 
 def test_an_unreadable_native_spelling_is_dropped_but_a_long_label_is_refused():
     text = describe("pad thai", "som tam", encode=hashed(str.isascii))
-    assert all(map(str.isascii, text.bank.prompts))
-    assert any("Pad thai" in prompt and text.matches[0].entry.look in prompt for prompt in text.bank.prompts)
+    assert all(map(str.isascii, text.banks[0].prompts))
+    assert any(
+        "Pad thai" in prompt and text.matches[0].entry.look in prompt for prompt in text.banks[0].prompts
+    )
     for label in (Label("soup " * 80), Label("soup", description="very " * 80)):
         with pytest.raises(MetaFoodError, match="too long"):
             describe(label)
@@ -96,7 +102,7 @@ def test_an_unreadable_native_spelling_is_dropped_but_a_long_label_is_refused():
 
 def test_braces_in_labels_are_text():
     assert any(
-        "{cuisine} {0}" in prompt for prompt in describe("x {cuisine} {0}", cuisine="Thai").bank.prompts
+        "{cuisine} {0}" in prompt for prompt in describe("x {cuisine} {0}", cuisine="Thai").banks[0].prompts
     )
 
 
@@ -108,7 +114,8 @@ def test_relatives_share_telling_words_and_are_never_another_labels_dish():
     assert soup[0][0].name == "Mercimek çorbası" and 0.5 <= soup[0][1] < 1 and nothing == empty == []
     alone = describe("çorbası zzz yyy mercimek", cuisine="Turkish")
     beside = describe("çorbası zzz yyy mercimek", "mercimek çorbası", cuisine="Turkish")
-    assert alone.matches[0].entry is None and soup[0][0] in alone.kin[0] and soup[0][0] not in beside.kin[0]
+    assert alone.matches[0].entry is None and soup[0][0] in dict(alone.grounding.relatives[0])
+    assert soup[0][0] not in dict(beside.grounding.relatives[0])
 
 
 def test_a_template_without_a_place_for_the_name_is_refused():

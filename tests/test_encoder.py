@@ -71,7 +71,7 @@ def test_resizing_gives_open_clips_pixels(mode, target, make_picture):
 
 def test_both_towers_agree_with_plain_open_clip(encoder, tiny_backbone, photos, reference):
     _, texts, model = plain_open_clip(f"local-dir:{tiny_backbone}", [Image.new("RGB", (9, 9))])
-    assert torch.allclose(encoder().encode_photos(photos).embeddings, reference, atol=1e-5)
+    assert torch.allclose(encoder().encode_photos(photos).images, reference, atol=1e-5)
     assert torch.allclose(encoder().encode_prompts(PROMPTS), texts, atol=1e-5)
     assert encoder().card.logit_scale == pytest.approx(model.logit_scale.exp().item())
 
@@ -82,7 +82,7 @@ def test_siglip2_keeps_its_own_preprocessing_and_padding(make_picture):
     images, texts, _ = plain_open_clip(ours.weights.architecture, [make_picture(size=(400, 250))])
     assert ours.card.resizing.mode == "squash"
     assert torch.allclose(
-        ours.encode_photos(find_photos(make_picture(size=(400, 250)))).embeddings, images, atol=1e-4
+        ours.encode_photos(find_photos(make_picture(size=(400, 250)))).images, images, atol=1e-4
     )
     assert torch.allclose(ours.encode_prompts(PROMPTS), texts, atol=1e-4)
 
@@ -121,7 +121,7 @@ def test_a_second_job_converts_and_a_damaged_conversion_is_not_used(encoder, pho
     assert not list(fresh_cache.rglob("tower.bin"))
     encoder().encode_photos(photos[:6])
     returning = encoder()
-    assert torch.allclose(returning.encode_photos(photos[:9]).embeddings, reference[:9], atol=1e-4)
+    assert torch.allclose(returning.encode_photos(photos[:9]).images, reference[:9], atol=1e-4)
     assert "towers" not in vars(returning)
     assert sys.modules["openvino_telemetry"] is None
     [weights] = fresh_cache.rglob("tower.bin")
@@ -129,14 +129,14 @@ def test_a_second_job_converts_and_a_damaged_conversion_is_not_used(encoder, pho
     size = weights.stat().st_size
     weights.unlink()
     weights.write_bytes(bytes(size))
-    assert torch.allclose(encoder().encode_photos(photos).embeddings, reference, atol=1e-4)
+    assert torch.allclose(encoder().encode_photos(photos).images, reference, atol=1e-4)
 
 
 def test_a_cached_run_loads_no_model(encoder, photos, monkeypatch):
-    first = encoder().encode_photos(photos).embeddings, encoder().encode_prompts(PROMPTS)
+    first = encoder().encode_photos(photos).images, encoder().encode_prompts(PROMPTS)
     monkeypatch.setattr(towers, "Towers", None)
     monkeypatch.setattr(ConvertedTower, "load", None)
-    assert encoder().encode_photos(photos).embeddings.equal(first[0])
+    assert encoder().encode_photos(photos).images.equal(first[0])
     assert encoder().encode_prompts(PROMPTS).equal(first[1])
 
 
@@ -154,7 +154,7 @@ def test_an_interrupted_run_resumes(encoder, photos, reference, monkeypatch):
     monkeypatch.setattr(towers.Towers, "encode_pixels", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         encoder().encode_photos(photos)
-    assert torch.allclose(encoder().encode_photos(photos).embeddings, reference, atol=1e-5)
+    assert torch.allclose(encoder().encode_photos(photos).images, reference, atol=1e-5)
     assert batches == [4, 4, 4, 4]  # the first two were not encoded again
 
 
@@ -162,9 +162,9 @@ def test_an_interrupted_run_resumes(encoder, photos, reference, monkeypatch):
 def test_the_key_follows_content_and_weights(encoder, photos, reference, make_backbone):
     encoder().encode_photos(photos)
     shutil.copy2(photos[5].source, photos[0].source)
-    assert torch.allclose(encoder().encode_photos(photos[:1]).embeddings[0], reference[5], atol=1e-5)
+    assert torch.allclose(encoder().encode_photos(photos[:1]).images[0], reference[5], atol=1e-5)
     assert not torch.allclose(
-        encoder(make_backbone(1)).encode_photos(photos).embeddings[1], reference[1], atol=1e-2
+        encoder(make_backbone(1)).encode_photos(photos).images[1], reference[1], atol=1e-2
     )
 
 
@@ -185,7 +185,7 @@ def test_a_faulty_cache_never_changes_the_answer(fault, encoder, photos, referen
         second.cache._connect().execute("PRAGMA max_page_count = 1")
         second.cache.put({b"large": bytes(100_000)})
         assert second.cache.get(b"large") is None
-    assert torch.allclose(second.encode_photos(photos).embeddings, reference, atol=1e-5)
+    assert torch.allclose(second.encode_photos(photos).images, reference, atol=1e-5)
 
 
 def test_a_read_only_cache_is_still_read(fresh_cache):

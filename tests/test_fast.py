@@ -130,15 +130,15 @@ def test_openvino_runs_the_merged_tower_in_integers(siglip_tower, tmp_path):
 @needs_openvino
 def test_fast_is_close_repeatable_and_cached_apart(tiny_backbone, dish_folders, fresh_cache, monkeypatch):
     photos = find_photos(dish_folders)
-    auto = encoder_of(tiny_backbone, "auto", convert_from=100).encode_photos(photos[:6]).embeddings
-    fast = encoder_of(tiny_backbone, "fast").encode_photos(photos[:6]).embeddings
+    auto = encoder_of(tiny_backbone, "auto", convert_from=100).encode_photos(photos[:6]).images
+    fast = encoder_of(tiny_backbone, "fast").encode_photos(photos[:6]).images
     assert cosines(fast, auto).min() > 0.99
     assert (fast - auto).abs().max() > 1e-4
-    assert torch.equal(encoder_of(tiny_backbone, "auto").encode_photos(photos[:6]).embeddings, auto)
+    assert torch.equal(encoder_of(tiny_backbone, "auto").encode_photos(photos[:6]).images, auto)
 
     monkeypatch.setattr(ConvertedTower, "convert", None)
     later = encoder_of(tiny_backbone, "fast")
-    together = later.encode_photos(photos[6:]).embeddings
+    together = later.encode_photos(photos[6:]).images
     assert "towers" not in vars(later)
     with Image.open(photos[-1].source) as picture:
         alone = later._engine(1)(later.card.resizing(picture)[None])
@@ -148,24 +148,25 @@ def test_fast_is_close_repeatable_and_cached_apart(tiny_backbone, dish_folders, 
 @needs_openvino
 def test_an_unfaithful_conversion_gives_way_to_auto(tiny_backbone, dish_folders, fresh_cache):
     photos = find_photos(dish_folders)
-    fast = encoder_of(tiny_backbone, "fast", min_fidelity=1.1).encode_photos(photos).embeddings
-    torch.testing.assert_close(fast, encoder_of(tiny_backbone, "auto").encode_photos(photos).embeddings)
+    fast = encoder_of(tiny_backbone, "fast", min_fidelity=1.1).encode_photos(photos).images
+    torch.testing.assert_close(fast, encoder_of(tiny_backbone, "auto").encode_photos(photos).images)
 
 
-def test_a_small_first_job_converts_nothing(tiny_backbone, dish_folders, fresh_cache, monkeypatch):
-    monkeypatch.setattr(ConvertedTower, "convert", None)
-    assert (
-        encoder_of(tiny_backbone, "fast", convert_from=100)
-        .encode_photos(find_photos(dish_folders))
-        .readable.all()
-    )
+@needs_openvino
+def test_fast_vectors_do_not_depend_on_earlier_jobs(tiny_backbone, dish_folders, tmp_path, monkeypatch):
+    photos, results = find_photos(dish_folders), []
+    for convert_from in (100, 1):  # a first job that is small, and one that is large
+        monkeypatch.setenv("METAFOOD_CACHE", str(tmp_path / str(convert_from)))
+        encoder_of(tiny_backbone, "fast", convert_from).encode_photos(photos[:2])
+        results.append(encoder_of(tiny_backbone, "fast", convert_from).encode_photos(photos).images)
+    torch.testing.assert_close(*results)
 
 
 def test_without_openvino_fast_is_auto(tiny_backbone, dish_folders, fresh_cache, monkeypatch):
     monkeypatch.setattr(encoder_module, "openvino_installed", lambda: False)
     photos, fast = find_photos(dish_folders), encoder_of(tiny_backbone, "fast")
-    auto = encoder_of(tiny_backbone, "auto").encode_photos(photos).embeddings
-    assert torch.equal(fast.encode_photos(photos).embeddings, auto)
+    auto = encoder_of(tiny_backbone, "auto").encode_photos(photos).images
+    assert torch.equal(fast.encode_photos(photos).images, auto)
     assert "towers" not in vars(fast)
 
 

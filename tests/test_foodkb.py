@@ -103,7 +103,7 @@ def test_the_download_happens_once_and_heals(server, fresh_cache):
 @pytest.mark.parametrize(("body", "cause"), [(b"Name,Alias\nOther,", "SHA256"), (None, "404")])
 def test_a_changed_or_missing_file_is_refused_and_not_kept(server, fresh_cache, body, cause):
     server.files["final_data.csv"] = body
-    with pytest.raises(FoodKBUnavailableError, match=f"{cause}.*--kb") as refusal:
+    with pytest.raises(FoodKBUnavailableError, match=f"{cause}.*`kb=`") as refusal:
         load_foodkb(None, pinned_to(server.url))
     assert "\n" not in str(refusal.value) and not list(fresh_cache.rglob("*.csv"))
 

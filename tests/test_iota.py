@@ -54,7 +54,9 @@ def test_the_fast_solver_labels_the_sample_as_the_slow_one_does(marginal):
 def test_prototypes_repeat_the_batchs_answers(marginal):
     fit = run(marginal=marginal, support=SUPPORT)
     assert fit.plan.shape == (88, 4)
-    torch.testing.assert_close(predict_iota(IMAGES, fit.prototypes, SETTINGS), fit.log_probabilities)
+    torch.testing.assert_close(
+        predict_iota(IMAGES, fit.prototypes, fit.scale, fit.offsets), fit.log_probabilities
+    )
 
 
 @pytest.mark.parametrize("marginal", MARGINALS)
@@ -111,7 +113,7 @@ def test_support_alone_fits_prototypes(marginal):
     shifted = (LABELS + 1) % 4
     fit = run(IMAGES[:0], marginal=marginal, support=(IMAGES, shifted))
     assert fit.log_probabilities.shape == (0, 4)
-    assert top1(predict_iota(IMAGES, fit.prototypes, SETTINGS), shifted) > 0.9
+    assert top1(predict_iota(IMAGES, fit.prototypes, fit.scale, fit.offsets), shifted) > 0.9
 
 
 def test_support_labels_survive_a_threshold_of_one():

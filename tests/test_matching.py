@@ -71,7 +71,7 @@ def match(tmp_path_factory):
         text = "\n".join([LEXICON_HEADER, *lines, f"Filler {stem}||||filler|{ENGLISH}"])
         (folder / f"{stem}.psv").write_text(text, encoding="utf-8")
     vocabulary = DishWords(tuple(load_lexicon(folder)))
-    return lambda *names, **options: ground(names, vocabulary=vocabulary, **options)
+    return lambda *names, **options: ground(names, vocabulary=vocabulary, **options).matches
 
 
 def ids(matches):
@@ -219,7 +219,7 @@ def test_shipped_dishes_are_found_as_folder_names(cuisine):
         [dish for dish in dishes_of(cuisine) if dish.cuisines[0] == cuisine.lower()], 20
     )
     labels = [f"{number:02}_{normalise(dish.name).replace(' ', '_')}" for number, dish in enumerate(dishes)]
-    assert [found.entry for found in ground(labels)] == dishes
+    assert [found.entry for found in ground(labels).matches] == dishes
 
 
 def test_matching_and_prompts_import_nothing_heavy():

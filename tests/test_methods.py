@@ -141,7 +141,7 @@ def test_what_would_give_a_meaningless_score_is_refused(dish_folders, tiny_backb
         evaluate(tmp_path / "unnamed.npz", "zs_plate", backbone=tiny_backbone)
     with pytest.raises(MetaFoodError, match="one class 'dishes'"):
         evaluate(dish_folders.parent, backbone=tiny_backbone)
-    with pytest.raises(MetaFoodError, match="--regime"):
+    with pytest.raises(MetaFoodError, match="`regime=`"):
         evaluate(SAMPLE, seeds=3)
 
 
@@ -151,14 +151,17 @@ def test_photos_and_their_embeddings_score_alike(dish_folders, tiny_backbone, tm
     # IOTA's thresholds can turn a rounding error into another label on these random embeddings.
     offline = [name for name, method in TABLE.items() if not method.needs_kb and "iota" not in name]
     direct = evaluate(dish_folders, offline, **options)
+    embedded = evaluate(embed_dataset(dish_folders, **options), "zero-shot")["methods"]["zero-shot"]
+    assert embedded["nll"] == pytest.approx(direct["methods"]["zero-shot"]["nll"], abs=1e-3)
     assert (direct["photos"], direct["unreadable"]) == (12, 1)
     embed_dataset(dish_folders, **options).save(tmp_path / "all.npz")
     assert (
         metafood("embed", dish_folders, "--backbone", tiny_backbone, "--out", tmp_path / "photos.parquet")[0]
         == 0
     )
+    # Given labels, the model encodes them again; the file's own class embeddings would bring no background.
     for file in ("all.npz", "photos.parquet"):
-        stored = evaluate(tmp_path / file, offline)["methods"]
+        stored = evaluate(tmp_path / file, offline, labels=["borscht", "pesto", "çorba"])["methods"]
         assert [row["nll"] for row in stored.values()] == pytest.approx(
             [row["nll"] for row in direct["methods"].values()], abs=1e-3
         )

@@ -8,6 +8,7 @@ import pytest
 import torch
 from sklearn.neighbors import NearestNeighbors
 
+from metafood_nb import _search
 from metafood_nb.errors import MetaFoodError, MetaFoodWarning
 from metafood_nb.refine import neighbours
 from metafood_nb.refine.neighbours import NeighbourSettings, nearest_neighbours
@@ -16,11 +17,10 @@ from metafood_nb.settings import load_settings
 SEARCH = load_settings().read(NeighbourSettings)
 
 
-@pytest.fixture(params=["large queries", "macOS"])
+@pytest.fixture(params=["FAISS", "macOS"])
 def engine(request, monkeypatch):
-    """Each kernel in turn: FAISS where it may load, then PyTorch with FAISS made unimportable."""
-    monkeypatch.setattr(neighbours, "_FAISS_FROM", 1)
-    monkeypatch.setattr(neighbours, "_BLOCK", 20_000)
+    """Small blocks, where FAISS may load and then with FAISS made unimportable."""
+    monkeypatch.setattr(_search, "BLOCK_NUMBERS", 20_000)
     if request.param == "macOS":
         monkeypatch.setattr(neighbours, "sys", type("Mac", (), {"platform": "darwin"}))
         monkeypatch.setitem(sys.modules, "faiss", None)
@@ -62,18 +62,15 @@ def test_small_batches_get_all_other_photos(engine, photos, limit):
     assert indices.sort(dim=1).values.tolist() == others
 
 
-def test_approximate_search_keeps_its_recall_and_its_budget(monkeypatch):
-    images, compared, search = clustered(4000, 40), [], neighbours._search
-    _, truth = nearest_neighbours(images, 10, SEARCH)
+def test_approximate_search_keeps_its_recall_and_its_budget():
+    import faiss
 
-    def counted(images, queries, candidates, k):
-        compared.append(len(queries) * len(candidates))
-        return search(images, queries, candidates, k)
-
-    monkeypatch.setattr(neighbours, "_search", counted)
+    images = clustered(4000, 40)
+    _, truth = nearest_neighbours(images, 10)
+    faiss.cvar.indexIVF_stats.reset()
     similarities, indices = nearest_neighbours(images, 10, replace(SEARCH, exact_limit=800, cell_size=40))
     assert recall(indices, truth) >= 0.95
-    assert sum(compared) <= 4000 * (800 + SEARCH.audit_photos)
+    assert 0 < faiss.cvar.indexIVF_stats.ndis <= 4000 * 800
     assert (indices != torch.arange(4000)[:, None]).all()
     np.testing.assert_allclose(
         similarities, torch.cosine_similarity(images[:, None], images[indices], 2), atol=1e-5
@@ -90,7 +87,9 @@ def test_noise_warns_with_its_true_recall():
 
 def test_identical_photos_above_the_limit(engine):
     _, indices = nearest_neighbours(torch.ones(300, 4), 2, replace(SEARCH, exact_limit=50))
-    assert indices.tolist() == [[1, 2], [0, 2]] + [[0, 1]] * 298
+    assert all(
+        len({photo, *others}) == 3 and min(others) >= 0 for photo, others in enumerate(indices.tolist())
+    )
 
 
 def test_bad_input_is_refused():

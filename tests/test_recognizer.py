@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from metafood_nb import MetaFoodError, Recognizer
-from metafood_nb.classtext import TextMaker
+from metafood_nb.classes.maker import ClassMaker
 from metafood_nb.encoders.sample import load_sample, sample_encoder, sample_file
 from metafood_nb.inputs.labels import Label
+from metafood_nb.inputs.options import Options
 from metafood_nb.settings import load_settings
 
 pytestmark = pytest.mark.weights
@@ -41,10 +42,10 @@ def test_the_sample_is_what_the_pipeline_makes(dishes):
     frame = dishes.predict(sample_file()).to_frame()
     assert (frame["label"] == TRUTH).mean() > 0.95
     assert (frame["status"] == "unknown").mean() < 0.05
-    [namer] = dishes._prepared.values()
-    assert torch.cosine_similarity(namer.text.classes, SAMPLE.classes).min() > 0.999
-    offline = TextMaker([Label(name) for name in SAMPLE.class_names], sample_encoder(), load_settings())
-    assert torch.cosine_similarity(offline.text().classes, SAMPLE.classes).min() > 0.999
+    [classifier] = dishes._unfitted.values()
+    assert torch.cosine_similarity(classifier.classes.embeddings, SAMPLE.classes).min() > 0.999
+    offline = ClassMaker([Label(name) for name in SAMPLE.class_names], "", sample_encoder(), Options())
+    assert torch.cosine_similarity(offline.classes().embeddings, SAMPLE.classes).min() > 0.999
 
 
 def test_predict_leaves_no_trace_and_one_photo_is_zero_shot(dishes, embedded):
@@ -58,7 +59,7 @@ def test_without_a_list_the_lexicon_answers_and_no_model_loads(embedded):
     anything, plain = Recognizer(), Recognizer(method="zero-shot")
     frame = anything.predict(embedded(np.flatnonzero(TRUTH == "Lahmacun")[:20])).to_frame()
     assert frame["label"].mode()[0] == "Lahmacun"
-    assert "towers" not in vars(anything._encoder)
+    assert not any("towers" in vars(encoder) for encoder in anything._encoders.values())
     for row in range(0, 557, 140):  # both methods weigh dishes by the same prior
         alone = [each.predict(embedded([row])).to_frame()["label"][0] for each in (anything, plain)]
         assert alone[0] == alone[1]
@@ -75,8 +76,7 @@ def test_one_label_does_not_claim_every_photo(make_picture):
 def test_unknown_photos_do_not_drag_the_others(dishes, embedded):
     rows = np.arange(0, 557, 6)
     noise = torch.randn(200, 768, generator=torch.Generator().manual_seed(0))
-    [namer] = [dishes._prepare(dishes._encoder)]
-    not_food = namer.background.embeddings[:1] + 0.005 * noise
+    not_food = dishes._classifier_for(dishes._encoder_for([])).background.embeddings[:1] + 0.005 * noise
     alone = dishes.predict(embedded(rows)).to_frame()
     mixed = dishes.predict(embedded(rows, extra=not_food)).to_frame()
     assert (mixed["status"][len(rows) :] == "unknown").all()
@@ -118,15 +118,15 @@ def test_a_saved_recognizer_answers_each_photo_alone(method, embedded, tmp_path)
     assert loaded.predict(embedded(new[5:6])).to_frame()["confidence"][0] == pytest.approx(
         together["confidence"][5], abs=1e-4
     )
-    assert "towers" not in vars(loaded._encoder)
-    with pytest.raises(MetaFoodError, match="--overwrite"):
+    assert "towers" not in vars(loaded._encoder_for([]))
+    with pytest.raises(MetaFoodError, match="`overwrite=True`"):
         fitted.save(tmp_path / "kept")
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "upgrade"),
+        ({"format": 99}, "upgrade"),
         ({"method": "os:system"}, "damaged"),
         ({"labels": []}, "added to or removed"),
         ({"tensors": "0" * 64}, "cannot load"),

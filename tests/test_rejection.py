@@ -4,13 +4,15 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from metafood_nb.describing import describe_labels
+from metafood_nb.auto.unknown import unknown_scores
+from metafood_nb.classes.background import Background, UnknownSettings, load_background
+from metafood_nb.classes.classes import Classes
+from metafood_nb.classes.descriptions import describe_labels
+from metafood_nb.classes.vocabulary import caption, embed_prompts, load_vocabulary, not_food_prompts
 from metafood_nb.encoders.sample import load_sample, sample_encoder
-from metafood_nb.encoders.vocabulary import caption, embed_prompts, load_vocabulary, not_food_prompts
 from metafood_nb.errors import MetaFoodError
 from metafood_nb.inputs.labels import Label
 from metafood_nb.knowledge.lexicon import load_lexicon
-from metafood_nb.rejection import Background, UnknownSettings, load_background, unknown_scores
 from metafood_nb.settings import load_settings
 
 SETTINGS, DEFAULT = load_settings(), "siglip2-b16"
@@ -73,7 +75,7 @@ def test_listed_dishes_pass_and_unlisted_ones_do_not():
 
 def test_with_no_list_only_other_things_are_unknown():
     sample, classes = load_sample(), load_vocabulary(DEFAULT, never, SETTINGS).embeddings
-    background = load_background(DEFAULT, never, SETTINGS, None)
+    background = load_background(DEFAULT, never, SETTINGS, Classes(classes))
     assert (
         unknown_scores(sample.images, classes, background, sample.logit_scale, SETTINGS) > THRESHOLD
     ).float().mean() < 0.02
@@ -118,4 +120,6 @@ def test_another_backbone_keeps_to_its_budget(lexicon):
 
 def test_a_threshold_outside_zero_to_one_is_refused():
     with pytest.raises(MetaFoodError, match="threshold"):
-        load_background(DEFAULT, never, SETTINGS.updated({"unknown": {"threshold": 50}}), None)
+        load_background(
+            DEFAULT, never, SETTINGS.updated({"unknown": {"threshold": 50}}), Classes(torch.eye(2))
+        )

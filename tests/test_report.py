@@ -103,7 +103,7 @@ def test_the_tables_equal_evaluate(inputs, expected, page, files):
 
 
 def test_the_record_is_complete(files):
-    assert {path.name for path in files.iterdir()} == set(REPORT_FILES)
+    assert {path.name for path in files.iterdir()} == {*REPORT_FILES, "executed.ipynb"}
     prompts = pd.read_csv(files / "prompts.csv")
     assert set(prompts[prompts["prompt"] == "a plate of shimmer tart"]["label"]) == {"glimmer pie"}
     matches = pd.read_csv(files / "matches.csv").query("source == 'FoodKB'")

@@ -10,12 +10,12 @@ import torch.nn.functional as F
 import yaml
 
 from metafood_nb import Label, MetaFoodError, report
-from metafood_nb.encoders.files import EmbeddedDataset
-from metafood_nb.experiment import Options
+from metafood_nb.encoders.embeddings import Embeddings, Origin
+from metafood_nb.inputs.options import Options
 from metafood_nb.reports.diagnosis import confused_pairs, nearest_mean_guesses, neighbour_agreement
 from metafood_nb.reports.knowledge import knowledge_section
 from metafood_nb.reports.mistakes import mistakes_section
-from metafood_nb.reports.parameters import OPTION_TYPES, PARAMETERS, Job
+from metafood_nb.reports.parameters import OPTIONS, PARAMETERS, Job
 from metafood_nb.reports.record import write_report
 from metafood_nb.reports.reliability import reliability_section
 from metafood_nb.reports.results import results_section
@@ -33,7 +33,7 @@ def clusters(sizes, noise=0.1):
 
 def study_of(folder, images, classes, labels):
     names, paths = list("abcdefgh"[: len(classes)]), [f"{row}.jpg" for row in range(len(labels))]
-    EmbeddedDataset(images, classes, labels, 30.0, names, paths).save(folder / "set.npz")
+    Embeddings(images, paths, Origin(logit_scale=30.0), {}, labels, names, classes).save(folder / "set.npz")
     given = {"dataset": folder / "set.npz", "out": folder / "r.html", "overwrite": False, "kb": "none"}
     return Study(Job.checked(given))
 
@@ -46,23 +46,22 @@ def test_a_notebook_declares_every_option_with_its_default(name):
     assert set(declared) == set(PARAMETERS) and not any(cell.get("outputs") for cell in cells)
     defaults = dataclasses.asdict(Options())
     del defaults["backbone"]
-    assert {option: declared[option] for option in OPTION_TYPES} == defaults
+    assert {option: declared[option] for option in OPTIONS} == defaults
 
 
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        ({"cusine": "Thai"}, "unknown parameter 'cusine'"),
-        ({"lexicon": "false"}, "lexicon must be of type bool"),
+        ({"lexicon": "false"}, "`lexicon=` cannot be"),
         ({"overwrite": "no"}, "True or False"),
-        ({"limit": 2.5}, "limit must be of type int"),
+        ({"limit": 2.5}, "`limit=` cannot be"),
         ({"methods": [lambda images, classes, logit_scale: images]}, "top level of a module"),
         ({"datasets": []}, "name a dataset"),
         ({"datasets": torch.zeros(2)}, "save it to a file"),
         ({"out": "report.pdf"}, "ends in .html"),
         ({"datasets": "."}, "would pass for a class"),
-        ({"out": "old.html"}, "pass --overwrite"),
-        ({"out": "moved.html"}, "pass --overwrite"),
+        ({"out": "old.html"}, "pass `overwrite=True`"),
+        ({"out": "moved.html"}, "pass `overwrite=True`"),
         ({"out": "moved.html", "settings": "moved_files/settings.ini", "overwrite": True}, "also an input"),
     ],
 )

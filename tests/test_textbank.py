@@ -95,7 +95,7 @@ def test_foodkb_aliases_join_only_the_matched_class():
         (lambda: template_bank([Label("x")], "a photo of {name}"), "has no {}"),
         (lambda: build_bank([], "base"), "no labels"),
         (lambda: build_bank([Label("x")], "bowl"), "unknown prompt suite"),
-        (lambda: build_bank([Label("x")], "cuisine", cuisine=" "), "--cuisine"),
+        (lambda: build_bank([Label("x")], "cuisine", cuisine=" "), "`cuisine=`"),
         (
             lambda: build_bank(
                 [Label("x")], "base", settings=load_settings().updated({"suites": {"base": "a"}})

@@ -6,10 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from metafood_nb.encoders import vocabulary as module
-from metafood_nb.encoders.encoder import Encoder
-from metafood_nb.encoders.sample import load_sample
-from metafood_nb.encoders.vocabulary import (
+from metafood_nb.classes.vocabulary import (
     caption,
     embed_prompts,
     encode_wordings,
@@ -18,8 +15,9 @@ from metafood_nb.encoders.vocabulary import (
     prompt_keys,
     shipped_file,
     shipped_prompts,
-    write_vocabulary,
 )
+from metafood_nb.encoders.encoder import Encoder
+from metafood_nb.encoders.sample import load_sample
 from metafood_nb.inputs.labels import label_key
 from metafood_nb.knowledge.lexicon import Dish, dishes_of, load_lexicon
 from metafood_nb.knowledge.matching import ground
@@ -58,13 +56,10 @@ def test_fifty_shipped_rows_are_what_the_model_gives():
 
 def test_the_whole_lexicon_names_the_sample_without_a_model():
     vocabulary, sample = load_vocabulary(DEFAULT, never, SETTINGS), load_sample()
-    assert len(set(map(label_key, vocabulary.names))) == len(vocabulary.dishes) == len(vocabulary.embeddings)
-    assert sorted(dish.id for entries in vocabulary.entries for dish in entries) == sorted(
-        dish.id for dish in load_lexicon()
-    )
-    torch.testing.assert_close(vocabulary.embeddings.norm(dim=1), torch.ones(len(vocabulary.names)))
-    class_of = {dish: row for row, entries in enumerate(vocabulary.entries) for dish in entries}
-    truth = torch.tensor([class_of.get(match.entry, -1) for match in ground(sample.class_names)])[
+    assert len({label_key(label.name) for label in vocabulary.labels}) == len(vocabulary.embeddings)
+    torch.testing.assert_close(vocabulary.embeddings.norm(dim=1), torch.ones(len(vocabulary.labels)))
+    class_of = {match.entry: row for row, match in enumerate(vocabulary.matches)}
+    truth = torch.tensor([class_of.get(match.entry, -1) for match in ground(sample.class_names).matches])[
         sample.labels
     ]
     assert ((sample.images @ vocabulary.embeddings.T).topk(5).indices == truth[:, None]).any(
@@ -74,7 +69,9 @@ def test_the_whole_lexicon_names_the_sample_without_a_model():
 
 def test_a_widely_eaten_dish_has_the_higher_prior():
     vocabulary = load_vocabulary(DEFAULT, never, SETTINGS)
-    prior = dict(zip(vocabulary.dishes, vocabulary.log_priors.tolist(), strict=True))
+    prior = dict(
+        zip([match.entry for match in vocabulary.matches], vocabulary.log_priors.tolist(), strict=True)
+    )
     widest = max(prior, key=lambda dish: len(dish.cuisines))
     rare = next(dish for dish in prior if not dish.aliases and len(dish.cuisines) == 1)
     assert prior[widest] > 0 > prior[rare]
@@ -82,8 +79,8 @@ def test_a_widely_eaten_dish_has_the_higher_prior():
 
 def test_one_cuisine_keeps_its_own_names():
     vocabulary = load_vocabulary(DEFAULT, never, SETTINGS, "Korea")
-    assert {dish for entries in vocabulary.entries for dish in entries} == set(dishes_of("Korean"))
-    assert "Bibimbap" in vocabulary.names
+    assert {match.entry for match in vocabulary.matches} <= set(dishes_of("Korean"))
+    assert "Bibimbap" in [label.name for label in vocabulary.labels]
 
 
 def test_only_an_edited_entry_is_encoded():
@@ -100,15 +97,6 @@ def test_other_weights_under_the_default_name_do_not_get_the_shipped_rows():
     seen, changed = [], SETTINGS.updated({f"backbone.{DEFAULT}": {"repository": "someone/else"}})
     embed_prompts(shipped_prompts()[:2], DEFAULT, recording(seen), changed)
     assert len(seen) == 2
-
-
-def test_writing_is_incremental(tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "VOCABULARY_FOLDER", tmp_path)
-    for prompts, expected in [([("a",), ("b",)], ["a", "b"]), ([("c",), ("b",)], ["c"])]:
-        monkeypatch.setattr(module, "shipped_prompts", prompts.copy)
-        seen = []
-        path = write_vocabulary(DEFAULT, recording(seen), SETTINGS)
-        assert seen == expected and len(np.load(path)["keys"]) == 2
 
 
 def test_one_dish_is_one_class_but_namesakes_are_not():

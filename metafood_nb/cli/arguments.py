@@ -8,48 +8,49 @@ __all__ = ['build_parser']
 # %% ../../nbs/cli/arguments.ipynb #1a8cc4b7
 import argparse
 from collections.abc import Sequence
+from dataclasses import fields
 from importlib.metadata import version
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ..errors import MetaFoodError
+from ..inputs.options import Options
 
 # %% ../../nbs/cli/arguments.ipynb #14fad75b
+class _Once(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if flag and hasattr(namespace, self.dest):
+            parser.error(f"{flag} is given twice, and takes one value")
+        setattr(namespace, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         raise MetaFoodError(f"{message}; see `{self.prog} --help`")
 
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "--labels": {"metavar": "FILE", "help": "a name on each line, or a table of label, aliases, description"},
-    "--cuisine": {
-        "metavar": "NAME",
-        "help": "a cuisine, country or region; settles names that are several dishes",
-    },
-    "--template": {"metavar": "TEXT", "help": "use exactly this prompt, with {} for the name"},
+    f"--{option.name.replace('_', '-')}": {
+        "help": option.metadata["meaning"],
+        "type": int if option.metadata["kind"] is Integral else str,
+    }
+    for option in fields(Options)
+}
+_OPTIONS |= {
     "--no-lexicon": {
         "dest": "lexicon",
         "action": "store_false",
         "help": "use the names without descriptions",
     },
-    "--kb": {"metavar": "SOURCE", "help": "FoodKB: a folder, a file, a Hugging Face id, or none"},
-    "--backbone": {
-        "metavar": "NAME",
-        "help": "siglip2-b16 (default), clip-b32, clip-b16, clip-rn50, laion-b32, MODEL:TAG, "
-        "hf-hub:ID or a folder",
-    },
-    "--device": {"help": "cpu, cuda or mps (default: the fastest there is)"},
-    "--precision": {"choices": ("exact", "auto", "fast"), "help": "(default: auto)"},
-    "--settings": {"metavar": "FILE", "help": "values to lay over settings.ini"},
     "--method": {
         "metavar": "NAME",
         "help": "auto (default), zero-shot, iota, iota-empirical, one of MetaFood's, or module:function",
     },
-    "--split": {"help": "(default: test, else validation)"},
-    "--image-column": {"metavar": "NAME", "help": "of a Hugging Face dataset"},
-    "--label-column": {"metavar": "NAME", "help": "of a Hugging Face dataset"},
-    "--limit": {"type": int, "metavar": "N", "help": "use a random subset of N photos"},
-    "--seed": {"type": int, "help": "for subsets, draws and intervals (default: 0)"},
     "--out": {"type": Path, "metavar": "FILE"},
     "--overwrite": {"action": "store_true", "help": "replace an existing output"},
     "--json": {"action": "store_true", "help": "print JSON"},

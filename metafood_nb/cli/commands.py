@@ -12,13 +12,14 @@ import gc
 import json as json_module
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..atomic import check_destination
+from .._atomic import atomic_path, check_destination
 from .arguments import build_parser
 from ..errors import MetaFoodError
 from ..views.tables import print_table, printable
@@ -43,8 +44,8 @@ def _classify(
     **options: Any,
 ) -> None:
     from metafood_nb.inputs.labelled import read_support
-    from metafood_nb.recognizer import Recognizer
-    from metafood_nb.saving import check_save_folder
+    from metafood_nb.recognition.recognizer import Recognizer
+    from metafood_nb.recognition.saving import check_save_folder
     from metafood_nb.views.predictions import OUTPUT_SUFFIXES
 
     if out:
@@ -76,15 +77,8 @@ def _classify(
     if summary:
         print_table(result.summary())
     elif not out:
-        brief = [
-            "path",
-            "label",
-            "confidence",
-            "status",
-            "label_2",
-            *(["reason"] if frame["reason"].any() else []),
-        ]
-        print_table(frame, on_terminal=frame.filter(brief))
+        brief = frame.filter(["path", "label", "confidence", "status", "label_2", "reason"])
+        print_table(frame, on_terminal=brief if brief["reason"].any() else brief.drop(columns="reason"))
     counts = ", ".join(f"{count} {status}" for status, count in frame["status"].value_counts().items())
     log.info("%s%s", counts, f"; wrote {out}" if out else "")
 
@@ -100,21 +94,12 @@ def _evaluate(dataset: str, method: Sequence[str] = ("auto",), json: bool = Fals
 
     frame = pd.DataFrame([{"method": name, **row} for name, row in result["methods"].items()])
     frame["setting"] = frame["transductive"].map({True: "transductive", False: "inductive"})
-    if "top1_interval" in frame:
-        frame[["top1_low", "top1_high"]] = frame["top1_interval"].tolist()
-    columns = [
-        "method",
-        "setting",
-        "top1",
-        "top1_std",
-        "top1_low",
-        "top1_high",
-        "top5",
-        "ece",
-        "nll",
-        "risk80",
-    ]
-    return print_table(frame.filter([*columns, *(["used_support"] if result["shots"] else [])]))
+    frame = frame.dropna(axis=1)
+    frame[["top1_low", "top1_high"]] = frame["top1_interval"].tolist()
+    metrics = ["top1", "top1_std", "top1_low", "top1_high", "top5", "ece", "nll", "risk80"]
+    return print_table(
+        frame.filter(["method", "setting", *metrics, *["used_support"] * bool(result["shots"])])
+    )
 
 
 def _report(datasets: list[str], method: Sequence[str] = (), **options: Any) -> None:
@@ -127,7 +112,7 @@ def _lookup(names: list[str], json: bool = False, **options: Any) -> None:
     from metafood_nb.knowledge.matching import ground
 
     rows = []
-    for match in ground(names, **options):
+    for match in ground(names, **options).matches:
         dish = dataclasses.asdict(match.entry) if match.entry else {}
         found = {"query": match.query, "match": dish.pop("name", None), "reason": match.reason}
         rows.append({**found, "qualifier": match.qualifier, **dish})
@@ -142,7 +127,7 @@ def _embed(
     photos: list[str], out: Path, engine: str = "local", overwrite: bool = False, **options: Any
 ) -> None:
     from metafood_nb.encoders.encoder import Encoder
-    from metafood_nb.encoders.files import Origin, write_embeddings
+    from metafood_nb.encoders.files import write_parquet
     from metafood_nb.inputs.photos import find_photos
 
     found = find_photos(photos)
@@ -152,28 +137,24 @@ def _embed(
         embed_on_ray(found, out, overwrite=overwrite, **options)
     else:
         check_destination(out, [".parquet"], overwrite=overwrite, inputs=photos)
-        encoder = Encoder(**options)
-        encoded = encoder.encode_photos(found)
-        write_embeddings(encoded, Origin.of(encoder), out)
+        encoded = Encoder(**options).encode_photos(found)
+        with atomic_path(out) as draft:
+            write_parquet(encoded, draft)
         if encoded.errors:
             log.warning("%d photos are unreadable; their rows give the reason", len(encoded.errors))
     log.info("Wrote %d rows to %s", len(found), out)
 
 
 def _demo(out: Path = Path("metafood-demo.html"), overwrite: bool = False, **options: Any) -> None:
-    from metafood_nb.classtext import NO_KB
+    from metafood_nb.classes.maker import NO_KB
     from metafood_nb.encoders.sample import SAMPLE_CUISINE, load_sample, sample_file
-    from metafood_nb.recognizer import Recognizer
+    from metafood_nb.recognition.recognizer import Recognizer
     from metafood_nb.reports.runner import report
 
     overwrite = overwrite or out == Path("metafood-demo.html")  # only its own file is replaced unasked
     check_destination(out, [".html"], overwrite=overwrite)
     sample = load_sample()
-    log.info(
-        "Naming %d photos of %d Turkish dishes, from their stored embeddings",
-        len(sample.images),
-        len(sample.classes),
-    )
+    log.info("Naming %d photos of %d Turkish dishes, from embeddings", len(sample.paths), len(sample.classes))
     frame = Recognizer(sample.class_names, SAMPLE_CUISINE, **options).predict(sample_file()).to_frame()
     frame["truth"] = [sample.class_names[number] for number in sample.labels.tolist()]
     print_table(frame.groupby("truth").head(1)[["path", "label", "confidence", "status", "truth"]])
@@ -197,20 +178,12 @@ def _cache(action: str, clear: bool = False) -> None:
         log.info("The cache is %s. Model weights are apart, in Hugging Face's cache", cache_folder())
         print_table(
             pd.DataFrame(
-                {"path": list(map(str, parts)), "megabytes": [size / 1e6 for size in parts.values()]}
+                [(str(part), size / 1e6) for part, size in parts.items()], columns=["path", "megabytes"]
             )
         )
 
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "classify": _classify,
-    "evaluate": _evaluate,
-    "report": _report,
-    "lookup": _lookup,
-    "embed": _embed,
-    "demo": _demo,
-    "cache": _cache,
-}
+_COMMANDS: Sequence[Callable[..., None]] = (_classify, _evaluate, _report, _lookup, _embed, _demo, _cache)
 
 # %% ../../nbs/cli/commands.ipynb #2a02068e
 def main(argv: Sequence[str] | None = None) -> int:
@@ -219,7 +192,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(500_000)
         atexit.register(gc.freeze)
     notices, package_log = logging.StreamHandler(), logging.getLogger("metafood_nb")
-    notices.addFilter(_make_printable)
+    notices.addFilter(_for_the_shell)
     package_log.addHandler(notices)
     package_log.setLevel(logging.INFO)
     sys.path.append(os.getcwd())  # noqa: PTH109  # so that `--method mine:adapt` finds mine.py
@@ -227,7 +200,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *where: log.warning("%s", message)
             arguments = vars(build_parser().parse_args(argv))
-            _COMMANDS[arguments.pop("command")](**arguments)
+            {command.__name__[1:]: command for command in _COMMANDS}[arguments.pop("command")](**arguments)
             sys.stdout.flush()
     except MetaFoodError as error:
         log.error("metafood: %s", error)
@@ -245,7 +218,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         package_log.removeHandler(notices)
     return 0
 
-# %% ../../nbs/cli/commands.ipynb #5adda0fb
-def _make_printable(record: logging.LogRecord) -> bool:
-    record.msg, record.args = printable(record.getMessage()), None
+# %% ../../nbs/cli/commands.ipynb #8bc08123
+def _as_flag(argument: re.Match[str]) -> str:
+    name, value = argument[1].replace("_", "-"), argument[2].strip('"')
+    return f"--no-{name}" if value == "False" else f"--{name} {value.removesuffix('True')}".strip()
+
+
+def _for_the_shell(record: logging.LogRecord) -> bool:
+    """Messages name Python's arguments, such as `kb="none"`; here they are flags."""
+    record.msg, record.args = printable(re.sub(r"`([a-z_]+)=([^`]*)`", _as_flag, record.getMessage())), None
     return True

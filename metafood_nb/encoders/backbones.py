@@ -74,7 +74,7 @@ def _hub_folder(repository: str) -> Path:
     except Exception as error:  # the hub's client raises its HTTP library's types as well as its own
         raise MetaFoodError(
             f"cannot download {repository} ({first_line(error)}); where there is a network, run "
-            f"`hf download {repository} --local-dir FOLDER`, then pass --backbone FOLDER"
+            f"`hf download {repository} --local-dir FOLDER`, then pass `backbone=FOLDER`"
         ) from None
     return Path(path).parent
 

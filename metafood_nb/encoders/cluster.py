@@ -26,9 +26,9 @@ from unittest import mock
 
 from tqdm import tqdm
 
-from ..atomic import atomic_path
+from .._atomic import atomic_path
 from .encoder import Encoder
-from .files import Origin, embedding_table, read_embeddings
+from .files import read_embeddings, write_parquet
 from ..errors import MetaFoodError, first_line
 from ..inputs.photos import Photo
 from ..settings import SettingsSource
@@ -122,7 +122,7 @@ def plan_pool(nodes: Sequence[Mapping[str, float]], device: str | None, worker_c
     if device != "cpu" and (shares := [cpus // gpus for cpus, gpus in sizes if gpus]):
         return Pool(sum(gpus for _, gpus in sizes), min(worker_cpus, *shares), 1)
     if device is not None and device.startswith("cuda"):
-        raise MetaFoodError("the Ray cluster has no GPU; leave --device out")
+        raise MetaFoodError("the Ray cluster has no GPU; leave `device=` out")
     if not (cores := [cpus for cpus, _ in sizes if cpus]):
         raise MetaFoodError("the Ray cluster has no CPU to work on; add a worker node")
     each = min(cores) // math.ceil(min(cores) / worker_cpus)
@@ -139,14 +139,10 @@ class _Worker:
 
     def __call__(self, task: Mapping[str, Any]) -> dict[str, Any]:
         import pyarrow as pa
-        import pyarrow.parquet
 
         shard, problem = pa.BufferOutputStream(), ""
         try:
-            encoded = self.encoder.encode_photos(pickle.loads(task["photos"]))
-            pyarrow.parquet.write_table(
-                embedding_table(encoded, Origin.of(self.encoder)), shard, use_dictionary=False
-            )
+            write_parquet(self.encoder.encode_photos(pickle.loads(task["photos"])), shard)
         except MetaFoodError as error:  # raised here, it would arrive buried in Ray's tracebacks
             problem = str(error)
         return {"number": task["number"], "shard": shard.getvalue().to_pybytes(), "problem": problem}
@@ -195,20 +191,20 @@ def _write_checked(
             file = folder / f"shard-{number:06}.parquet"
             file.write_bytes(content)
             stored, part = read_embeddings(file), waiting.pop(number, ())
-            if stored.photos.names != [photo.name for photo in part]:
+            if stored.paths != [photo.name for photo in part]:
                 raise MetaFoodError(f"Ray repeated or mixed up shard {number}; run again")
             origins.add(stored.origin)
             if len(origins) > 1:
                 raise MetaFoodError(
                     f"the nodes hold different weights for {stored.origin.backbone}; give them the same"
                 )
-            for row, reason in stored.photos.errors.items():
+            for row, reason in stored.errors.items():
                 source = part[row].source
                 if reason == os.strerror(errno.ENOENT) and isinstance(source, Path) and source.exists():
                     raise MetaFoodError(
                         f"a Ray worker cannot see {source}; put the photos where every node can"
                     )
-            unreadable += len(stored.photos.errors)
+            unreadable += len(stored.errors)
             progress.update(len(part))
     if waiting:
         raise MetaFoodError(f"Ray lost {len(waiting)} of {len(parts)} shards; run again")
@@ -228,7 +224,7 @@ def _check_folder(out: Path, photos: Sequence[Photo], overwrite: bool) -> None:
     if entries and any(Path(os.path.realpath(source)).is_relative_to(out.resolve()) for source in sources):
         raise MetaFoodError(f"{out} holds an input; name a new folder")
     if entries and not overwrite:
-        raise MetaFoodError(f"{out} exists; pass --overwrite to replace its shards")
+        raise MetaFoodError(f"{out} exists; pass `overwrite=True` to replace its shards")
 
 
 @contextlib.contextmanager

@@ -108,7 +108,7 @@ class ConvertedTower:
             if not fidelity >= min_fidelity:
                 raise ValueError(f"cosine {fidelity:.4f} to PyTorch")
         except Exception as error:  # an unknown architecture can fail in any way
-            instead = "--precision auto" if approximate else "PyTorch"
+            instead = "precision auto" if approximate else "PyTorch"
             log.info("This tower cannot be converted (%s); using %s", first_line(error), instead)
             self.cache.put({self._refusal(dtype): b"yes"})
             return False

@@ -20,7 +20,7 @@ def pick_device(name: str | None = None) -> torch.device:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError):
         raise MetaFoodError(
-            f"device {name!r} is not available here; use cpu, or leave --device out"
+            f"device {name!r} is not available here; use cpu, or leave `device=` out"
         ) from None
     return device
 

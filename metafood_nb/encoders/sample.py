@@ -6,6 +6,7 @@
 __all__ = ['SAMPLE_CUISINE', 'SampleBackbone', 'sample_file', 'prompts_file', 'load_sample', 'sample_encoder']
 
 # %% ../../nbs/encoders/sample.ipynb #c6600d33
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,8 +17,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from .embeddings import Embeddings
 from .encoder import PromptEncoder
-from .files import EmbeddedDataset
+from .files import read_embeddings
 from ..errors import MetaFoodError
 from ..settings import DATA
 
@@ -37,20 +39,19 @@ def prompts_file(backbone: SampleBackbone) -> Path:
 
 # %% ../../nbs/encoders/sample.ipynb #7c475697
 def load_sample(
-    backbone: SampleBackbone = "siglip2-b16",
-    text: Literal["described", "names"] = "described",  # the default text bank, with or without the lexicon
-) -> EmbeddedDataset:
-    """The sample, ready for `adapt`."""
+    backbone: SampleBackbone = "siglip2-b16", text: Literal["described", "names"] = "described"
+) -> Embeddings:
+    """557 labelled photos of ten Turkish dishes, as embeddings that need no model or network.
+
+    Args:
+        backbone: siglip2-b16 (the default) or clip-b32.
+        text: The class embeddings: `described` with the lexicon (the default), or from the `names` alone.
+    """
+    sample = read_embeddings(sample_file(backbone))
+    if text == "described":
+        return sample
     with np.load(sample_file(backbone)) as file:
-        return EmbeddedDataset(
-            images=normalize(torch.from_numpy(file["images"]).float()),
-            classes=torch.from_numpy(file["classes" if text == "described" else "classes_from_names"]),
-            labels=torch.from_numpy(file["labels"]),
-            logit_scale=float(file["logit_scale"]),
-            class_names=file["class_names"].tolist(),
-            paths=file["paths"].tolist(),
-            backbone=backbone,
-        )
+        return dataclasses.replace(sample, classes=torch.from_numpy(file["classes_from_names"]))
 
 
 @functools.cache

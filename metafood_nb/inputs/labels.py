@@ -24,27 +24,24 @@ log = logging.getLogger(__name__)
 # %% ../../nbs/inputs/labels.ipynb #4c98eda9
 @dataclass(frozen=True)
 class Label:
-    """One class, spelled as the user spelled it, with what the user says of it."""
+    """One class, spelled as the user spelled it, with what the user says of it.
+
+    Args:
+        name: The label that answers carry.
+        aliases: Other names of the dish. By default none.
+        description: What a photo of it shows, in place of the lexicon's description. By default none.
+        extra: Further columns, which are carried to the output. By default none.
+    """
 
     name: str
     aliases: tuple[str, ...] = ()
     description: str = ""
-    extra: Mapping[str, str] = field(default_factory=dict)  # further columns, carried to the output
+    extra: Mapping[str, str] = field(default_factory=dict)
 
 # %% ../../nbs/inputs/labels.ipynb #400e3f92
 LabelSource = str | os.PathLike[str] | Iterable[str | Label]
-_NAME_COLUMNS = (
-    "label",
-    "labels",
-    "name",
-    "dish",
-    "dish_name",
-    "class",
-    "class_name",
-    "dishes",
-    "names",
-    "classes",
-)
+_NAME_COLUMNS: tuple[str, ...] = ("label", "labels", "name", "dish", "dish_name", "class", "class_name")
+_NAME_COLUMNS += ("dishes", "names", "classes")
 _KNOWN_COLUMNS = (*_NAME_COLUMNS, "aliases", "alias", "description")
 
 
@@ -65,9 +62,8 @@ def label_key(name: str) -> str:
 
 def _from_row(row: dict[str, str]) -> Label:
     named = [column for column in _NAME_COLUMNS if column in row]
-    name = row.pop(
-        next((column for column in named if not row[column].isdecimal()), named[0])
-    )  # as in `0,pizza`
+    # A column of numbers is an index, as in `0,pizza`.
+    name = row.pop(next((column for column in named if not row[column].isdecimal()), named[0]))
     aliases = re.split(r"[;,|、，]", f"{row.pop('aliases', '')};{row.pop('alias', '')}")
     return Label(
         name, tuple(alias.strip() for alias in aliases if alias.strip()), row.pop("description", ""), row
@@ -87,14 +83,9 @@ def _one_column(grids: list[Grid], path: Path) -> list[str]:
         filled = [[[cell for cell in row if cell] for row in grid] for grid in grids if grid]
         if not filled:
             return []
-        sheets = path.suffix.lower().startswith(
-            ".xls"
-        )  # of sheets the first, of separators the one that leaves least
-        cleanest = (
-            filled[0]
-            if sheets
-            else min(filled, key=lambda grid: sum(len(cell) for row in grid for cell in row))
-        )
+        # Of sheets take the first, and of separators the one that leaves least.
+        sheets = filled[:1] if path.suffix.lower().startswith(".xls") else filled
+        cleanest = min(sheets, key=lambda grid: sum(len(cell) for row in grid for cell in row))
         if all(len(row) == 1 for row in cleanest):
             return [row[0] for row in cleanest]
     raise MetaFoodError(f"{path} has no `label` column; add that header, or list one name on each line")

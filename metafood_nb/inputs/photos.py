@@ -37,22 +37,8 @@ class Photo:
 
 # %% ../../nbs/inputs/photos.ipynb #b941b26a
 PHOTO_SUFFIXES = frozenset(
-    {
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".png",
-        ".webp",
-        ".heic",
-        ".heif",
-        ".avif",
-        ".tif",
-        ".tiff",
-        ".bmp",
-        ".gif",
-    }
-    | {".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".heic", ".heif", ".avif", ".tif", ".tiff", ".bmp"}
+    | {".gif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
 )
 
 
@@ -116,7 +102,9 @@ def dataset_photos(dataset: Any, image_column: str | None = None) -> list[Photo]
     if image_column is None and len(columns) == 1:
         image_column = columns[0]
     if image_column not in columns:
-        raise MetaFoodError(f"name one image column with --image-column; the dataset has {columns or 'none'}")
+        raise MetaFoodError(
+            f"name one image column with `image_column=`; the dataset has {columns or 'none'}"
+        )
     column = dataset.with_format("arrow")[:][image_column]
     paths = pyarrow.compute.struct_field(column, "path").to_pylist()
     names = [f"{row}/{Path(path).name}" if path else str(row) for row, path in enumerate(paths)]

@@ -22,7 +22,7 @@ from .index import Match
 from .names import display_name, normalise, overlap
 from .variants import without_shared
 from .words import role_of
-from ..settings import SettingsSource, load_settings
+from ..settings import SettingsSource, load_settings, read_section, shipped
 
 # %% ../../nbs/knowledge/foodkb.ipynb #7ab5c21d
 _all_ = ["FoodKB", "KBDish", "load_foodkb"]
@@ -56,7 +56,7 @@ class FoodKBSettings:
         return self.jaccard_threshold if self.similarity == "jaccard" else self.token_set_ratio_threshold
 
 
-def similarity(a: str, b: str, kind: Similarity) -> float:
+def similarity(a: str, b: str, kind: Similarity = shipped("foodkb-matching", "similarity", str)) -> float:
     """How alike two canonical names are, from 0 to 100."""
     if kind == "jaccard":
         return 100 * overlap(frozenset(a.split()), frozenset(b.split()))
@@ -74,8 +74,9 @@ def _is_partial(a: str, b: str) -> bool:
     return fewer < more and 2 * len(fewer) <= len(more)
 
 # %% ../../nbs/knowledge/foodkb.ipynb #a8c29da0
-def match_one(label: str, kb: FoodKB, rules: FoodKBSettings) -> Match[KBDish]:
+def match_one(label: str, kb: FoodKB, rules: FoodKBSettings | SettingsSource = None) -> Match[KBDish]:
     """The one entry that a label names, or the rule that says there is none."""
+    rules = read_section(FoodKBSettings, rules)
     query, names = normalise(display_name(label)), kb.index.canonical
     if len(anyascii(query).replace(" ", "")) < rules.min_label_letters:
         return Match(label, None, 0, "short: too few letters to match safely")

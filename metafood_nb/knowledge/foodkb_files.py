@@ -18,8 +18,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from ..atomic import atomic_path
+from .._atomic import atomic_path
 from ..errors import FoodKBUnavailableError, first_line
+from ..inputs.options import is_hub_id
 from .index import NameIndex
 from ..settings import SettingsSource, cache_folder, load_settings
 
@@ -60,7 +61,6 @@ class FoodKBSource:
 _FILES = ("final_data.csv", "food_raw_6oct.csv")
 _COLUMNS = ("name", "alias", "cuisines", "text_description")
 _LANGUAGE = re.compile(r"(?!Not?[_ ]|None|Unknown).*(?:[A-Z]|pinyin)")
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _Row = Mapping[str, object]
 logger = logging.getLogger(__name__)
 
@@ -186,8 +186,7 @@ def _read_source(source: str | Path | None, pinned: FoodKBSource) -> list[list[_
         if found := [path / name for name in _FILES if (path / name).exists()]:
             return [_read_csv(file) for file in found]
         raise ValueError(f"the folder holds neither {' nor '.join(_FILES)}")
-    looks_local = isinstance(source, Path) or path.parent.exists() or path.suffix.lower() == ".csv"
-    if not looks_local and _HUB_ID.fullmatch(str(source)):
+    if is_hub_id(source):
         return [_read_hub(str(source), pinned.timeout)]
     return [_read_csv(path)]
 
@@ -201,7 +200,7 @@ def load_foodkb(source: str | Path | None = None, settings: SettingsSource = Non
         if not kb.dishes:
             raise ValueError("it lists no dishes")
     except Exception as error:  # files, two HTTP clients and Arrow share no narrower base class
-        advice = f"give --kb a folder that holds {_FILES[0]}, or use a method that needs no FoodKB"
+        advice = f"give `kb=` a folder that holds {_FILES[0]}, or use a method that needs no FoodKB"
         raise FoodKBUnavailableError(
             f"cannot get FoodKB from {where}: {first_line(error)}; {advice}"
         ) from error

@@ -49,9 +49,7 @@ class Context:
 
     given: frozenset[str] = frozenset()  # named by the user, or in the label
     implied: frozenset[str] = frozenset()  # by the list
-    votes: Counter[str] = dataclasses.field(
-        default_factory=Counter
-    )  # how many other labels each cuisine eats
+    votes: Counter[str] = dataclasses.field(default_factory=Counter)  # other labels that each cuisine eats
 
     @property
     def is_known(self) -> bool:
@@ -134,9 +132,7 @@ _CONVENTIONS = (
 _FIXED_ROLES = ("with", "without", "vague")
 _MAX_TYPOS = 2
 _SYLLABLE = 3  # letters
-_SHORT_WORD = (
-    5  # letters: up to here, words one letter apart are different words, and languages share spellings
-)
+_SHORT_WORD = 5  # letters: up to here, one letter makes another word, and languages share spellings
 _HAN = re.compile("[\u4e00-\u9fff]")
 _TONAL = re.compile("[\u0e00-\u0eff\u1000-\u109f]")  # Thai, Lao and Burmese lose too much in Latin letters
 _READ_AS_MANDARIN = frozenset({"chinese", "taiwanese"})

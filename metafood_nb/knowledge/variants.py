@@ -18,6 +18,7 @@ from rapidfuzz.distance import Levenshtein
 
 from ..errors import MetaFoodError
 from .names import jaccard, normalise
+from ..settings import SettingsSource, read_section, shipped
 
 # %% ../../nbs/knowledge/variants.ipynb #2d87ef0d
 _BRACKETED = re.compile(r"[(\[（][^)\]）]*[)\]）]")
@@ -40,7 +41,7 @@ REWRITES: dict[str, Rewrite] = {
 
 def candidates(
     label: str,
-    max_rewrites: int,  # L_max
+    max_rewrites: int = shipped("variants", "max_rewrites", int),  # L_max
     rewrites: Sequence[Rewrite] = tuple(REWRITES.values()),
 ) -> set[str]:
     """The label and all that a few rewrites make of it, with whitespace collapsed."""
@@ -66,8 +67,9 @@ class VariantSettings:
             raise MetaFoodError("the settings [variants] max_rewrites and max_variants must be 0 or more")
 
 
-def variant_score(variant: str, label: str, weights: VariantSettings) -> float:
+def variant_score(variant: str, label: str, weights: VariantSettings | SettingsSource = None) -> float:
     """How close a variant stays to its label."""
+    weights = read_section(VariantSettings, weights)
     return (
         weights.overlap_weight * jaccard(variant, label)
         - weights.edit_weight * Levenshtein.distance(variant.lower(), label.lower())
@@ -83,8 +85,9 @@ def distinct_names(names: Sequence[str]) -> list[str]:
     return list(first.values())
 
 
-def lexical_variants(label: str, budget: VariantSettings) -> list[str]:
+def lexical_variants(label: str, budget: VariantSettings | SettingsSource = None) -> list[str]:
     """The label, then its closest variants."""
+    budget = read_section(VariantSettings, budget)
     ranked = sorted(
         candidates(label, budget.max_rewrites), key=lambda name: (-variant_score(name, label, budget), name)
     )

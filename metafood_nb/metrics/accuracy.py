@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..arrays import class_numbers
+from .._arrays import class_numbers
 from ..errors import MetaFoodError
 from ..scoring import require_range, require_scores
 

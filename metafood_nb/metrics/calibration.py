@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .accuracy import checked_labels, is_correct, on_host
 from ..scoring import best_guess, entropy, require_range, require_scores, widened
+from ..settings import shipped
 
 # %% ../../nbs/metrics/calibration.ipynb #b5a0b678
 _LOG_ZERO = math.log(torch.finfo(torch.float32).tiny)
@@ -51,7 +52,9 @@ class ReliabilityBin:
     accuracy: float
 
 
-def reliability_bins(log_probs: Tensor, labels: Tensor, bins: int) -> list[ReliabilityBin]:
+def reliability_bins(
+    log_probs: Tensor, labels: Tensor, bins: int = shipped("metrics", "calibration_bins", int)
+) -> list[ReliabilityBin]:
     """Confidence against accuracy in equal-width bins, empty ones left out (Eq. 150-152)."""
     require_range("the number of calibration bins", bins, 1)
     correct, confidence = on_host(is_correct(log_probs, labels)), on_host(best_guess(log_probs)[1])
@@ -64,7 +67,9 @@ def reliability_bins(log_probs: Tensor, labels: Tensor, bins: int) -> list[Relia
     ]
 
 
-def expected_calibration_error(log_probs: Tensor, labels: Tensor, bins: int) -> float:
+def expected_calibration_error(
+    log_probs: Tensor, labels: Tensor, bins: int = shipped("metrics", "calibration_bins", int)
+) -> float:
     """The gap between confidence and accuracy, averaged over photos by bin (Eq. 9, 153)."""
     found = reliability_bins(log_probs, labels, bins)
     return sum(each.photos * abs(each.accuracy - each.confidence) for each in found) / len(labels)

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from ..errors import MetaFoodError, MetaFoodWarning
 from ..scoring import require_range
+from ..settings import SettingsSource, read_section, shipped
 
 # %% ../../nbs/metrics/intervals.ipynb #92840ed1
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _tails(level: float) -> list[float]:
 # %% ../../nbs/metrics/intervals.ipynb #2875b51b
 def resample_accuracy(
     correct: Tensor,  # [N] booleans
-    resamples: int,  # B
+    resamples: int = shipped("bootstrap", "resamples", int),  # B
     seed: int = 0,
 ) -> Floats:  # [B]
     """Top-1 on each of B resamples of the photos (Eq. 158-159)."""
@@ -108,10 +109,11 @@ def wilson_interval(hits: int, photos: int, level: float) -> tuple[float, float]
 
 def accuracy_interval(
     correct: Tensor,  # [N] booleans
-    settings: BootstrapSettings,
+    settings: BootstrapSettings | SettingsSource = None,
     seed: int = 0,
 ) -> Interval:
     """Top-1 with a bootstrap interval (Eq. 158-170), or Wilson's if all photos are right or all wrong."""
+    settings = read_section(BootstrapSettings, settings)
     hits, photos = _count(correct)
     if photos == 1 and settings.method == "bca":
         raise MetaFoodError("the BCa interval needs two photos or more; set [bootstrap] method = percentile")
@@ -135,10 +137,11 @@ def accuracy_interval(
 def paired_interval(
     first: Tensor,  # [N] booleans, method A
     second: Tensor,  # [N] booleans, method B on the same photos
-    settings: BootstrapSettings,
+    settings: BootstrapSettings | SettingsSource = None,
     seed: int = 0,
 ) -> Interval:
     """Top-1 of the first method less that of the second, with a percentile interval (Eq. 171-172)."""
+    settings = read_section(BootstrapSettings, settings)
     photos = _count(first)[1]
     if _count(second)[1] != photos:
         raise MetaFoodError(f"a paired interval needs the same photos twice, not {photos} and {len(second)}")

@@ -50,7 +50,7 @@ class SelectiveRisk:
 
 
 def risk_at_coverage(
-    log_probs: Tensor, labels: Tensor, coverage: float, keep_ties: bool = True
+    log_probs: Tensor, labels: Tensor, coverage: float = 0.8, keep_ties: bool = True
 ) -> SelectiveRisk:
     """The risk at the strictest threshold that accepts `coverage` of the photos (Eq. 10, 156-157)."""
     if not 0 < coverage <= 1:

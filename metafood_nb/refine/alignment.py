@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .prototypes import Prototypes, prototype_scores
 from ..scoring import require_range, unit_pair
+from ..settings import SettingsSource, read_section, shipped
 
 # %% ../../nbs/refine/alignment.ipynb #0afb0ae9
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +34,7 @@ class AlignmentSettings:
 def match_moments(
     source: Tensor,  # [n, d]
     target: Tensor,  # [m, d]
-    epsilon: float,
+    epsilon: float = shipped("alignment", "epsilon"),
 ) -> Tensor:  # [n, d]
     """`source` with the mean and spread of `target` in each dimension where both vary (Eq. 138-144)."""
     source_spread, source_mean = torch.std_mean(source, dim=0, correction=0)
@@ -47,9 +48,10 @@ def aligned_scores(
     images: Tensor,  # [N, d]
     prototypes: Prototypes,
     logit_scale: float,  # τ
-    settings: AlignmentSettings,
+    settings: AlignmentSettings | SettingsSource = None,
 ) -> Tensor:  # [N, C] logits
     """Prototype scores after aligning the photos and the prototypes (Eq. 7, 145)."""
+    settings = read_section(AlignmentSettings, settings)
     images, directions = unit_pair(images, prototypes.directions)
 
     def align(source: Tensor, target: Tensor) -> Tensor:

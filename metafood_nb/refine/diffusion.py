@@ -20,6 +20,7 @@ from ..errors import MetaFoodError, MetaFoodWarning
 from .graph import Graph, diffuse, neighbour_graph, normalise_rows, propagate
 from .neighbours import NeighbourSettings, nearest_neighbours
 from ..scoring import require_range
+from ..settings import SettingsSource, read_section
 
 # %% ../../nbs/refine/diffusion.ipynb #5c4e181d
 @dataclasses.dataclass(frozen=True)
@@ -54,8 +55,11 @@ def _warn_unfinished(error: float, settings: SmoothingSettings) -> None:
     )
 
 # %% ../../nbs/refine/diffusion.ipynb #8fa97cb4
-def diffusion_limit(graph: Graph, probabilities: Tensor, settings: SmoothingSettings) -> Tensor:
+def diffusion_limit(
+    graph: Graph, probabilities: Tensor, settings: SmoothingSettings | SettingsSource = None
+) -> Tensor:
     """Where diffusion ends up (Eq. 98-99), which is also Eq. 110 with λ = β / (1 - β)."""
+    settings = read_section(SmoothingSettings, settings)
     share = settings.neighbour_share
     if share == 1:
         raise MetaFoodError(
@@ -74,13 +78,19 @@ def symmetric_transition(graph: Graph) -> Graph:
     return dataclasses.replace(graph, weights=scale[graph.rows] * graph.weights * scale[graph.columns])
 
 
-def diffuse_symmetric(graph: Graph, probabilities: Tensor, settings: SmoothingSettings) -> Tensor:
+def diffuse_symmetric(
+    graph: Graph, probabilities: Tensor, settings: SmoothingSettings | SettingsSource = None
+) -> Tensor:
     """Diffusion that discounts photos with many neighbours (Eq. 105)."""
+    settings = read_section(SmoothingSettings, settings)
     return propagate(symmetric_transition(graph), probabilities, settings.neighbour_share, settings.steps)
 
 # %% ../../nbs/refine/diffusion.ipynb #1693a004
-def heat_kernel(graph: Graph, probabilities: Tensor, settings: SmoothingSettings) -> Tensor:
+def heat_kernel(
+    graph: Graph, probabilities: Tensor, settings: SmoothingSettings | SettingsSource = None
+) -> Tensor:
     """The answers after flowing along the graph for `heat_time` (Eq. 106-107)."""
+    settings = read_section(SmoothingSettings, settings)
     time, transition = settings.heat_time, symmetric_transition(graph)
     covered = math.exp(-time)
     walked, total = probabilities, covered * probabilities
@@ -113,15 +123,21 @@ def _solve(penalise: Callable[[Tensor], Tensor], target: Tensor, settings: Smoot
     return solution
 
 
-def laplacian_smooth(graph: Graph, probabilities: Tensor, settings: SmoothingSettings) -> Tensor:
+def laplacian_smooth(
+    graph: Graph, probabilities: Tensor, settings: SmoothingSettings | SettingsSource = None
+) -> Tensor:
     """The answers nearest the given ones that differ little along edges (Eq. 85-90)."""
+    settings = read_section(SmoothingSettings, settings)
     graph = graph.symmetrised()
     degrees = graph.degrees()[:, None].to(probabilities)
     return normalise_rows(_solve(lambda values: degrees * values - graph @ values, probabilities, settings))
 
 # %% ../../nbs/refine/diffusion.ipynb #b4959e6b
-def tikhonov_smooth(graph: Graph, probabilities: Tensor, settings: SmoothingSettings) -> Tensor:
+def tikhonov_smooth(
+    graph: Graph, probabilities: Tensor, settings: SmoothingSettings | SettingsSource = None
+) -> Tensor:
     """The answers nearest the given ones that differ little from their neighbours' mean (Eq. 108-109)."""
+    settings = read_section(SmoothingSettings, settings)
     walk = graph.random_walk()
     back = walk.transposed()
 

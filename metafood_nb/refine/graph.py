@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..scoring import require_range
+from ..settings import shipped
 
 # %% ../../nbs/refine/graph.ipynb #cd776c1e
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Graph:
 def neighbour_graph(
     similarities: Tensor,  # [N, k], from `nearest_neighbours`
     indices: Tensor,  # [N, k]
-    weights: Literal["uniform", "similarity"],
+    weights: Literal["uniform", "similarity"] = shipped("smoothing", "weights", str),
 ) -> Graph:
     """W, with weight 1 (Eq. 5) or the clipped cosine (Eq. 78, 80) from each photo to its neighbours."""
     affinities = torch.ones_like(similarities) if weights == "uniform" else similarities.clamp_min(0)
@@ -92,7 +93,7 @@ def propagate(transition: Graph, probabilities: Tensor, neighbour_share: float, 
 def diffuse(
     graph: Graph,
     probabilities: Tensor,  # [N, C], P
-    neighbour_share: float,  # β
+    neighbour_share: float = shipped("smoothing", "neighbour_share"),  # β
     steps: int = 1,
 ) -> Tensor:  # [N, C]
     """Mix each photo's answer with its neighbours', once (Eq. 5, 83) or repeatedly (Eq. 92)."""

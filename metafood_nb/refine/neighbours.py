@@ -13,12 +13,13 @@ import warnings
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..arrays import unit_rows
+from .._arrays import unit_rows
+from .._search import distinct_sample, nearest
 from ..errors import MetaFoodWarning
 from ..scoring import require_range
+from ..settings import SettingsSource, read_section, shipped
 
 # %% ../../nbs/refine/neighbours.ipynb #1e6be42f
 @dataclasses.dataclass(frozen=True)
@@ -40,116 +41,48 @@ class NeighbourSettings:
         require_range("[neighbours] target_recall", self.target_recall, 0, 1)
         require_range("[neighbours] min_recall", self.min_recall, 0, self.target_recall)
 
-# %% ../../nbs/refine/neighbours.ipynb #510588cb
-_BLOCK = 2**24  # similarities held at a time
-_FAISS_FROM = 128_000  # with fewer numbers in its queries, FAISS gives up matrix products for a slower loop
-
-
-def _blocks(queries: Tensor, candidates: Tensor) -> tuple[Tensor, ...]:
-    return torch.split(queries, max(1, _BLOCK // len(candidates)))
-
-
-def _largest(queries: Tensor, candidates: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The k largest inner products of each query and their positions, ties in any order."""
-    if queries.is_cpu and queries.numel() >= _FAISS_FROM and sys.platform != "darwin":
-        import faiss
-
-        values, positions = faiss.knn(queries.numpy(), candidates.numpy(), k, faiss.METRIC_INNER_PRODUCT)
-        return torch.from_numpy(values), torch.from_numpy(positions)
-    found = [(block @ candidates.T).topk(k) for block in _blocks(queries, candidates)]
-    return torch.cat([top.values for top in found]), torch.cat([top.indices for top in found])
-
-# %% ../../nbs/refine/neighbours.ipynb #4571905d
-def _largest_by_position(queries: Tensor, candidates: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The same, with every tie going to the earlier candidate."""
-    values, positions = _largest(queries, candidates, min(k + 1, len(candidates)))
-    if k < len(candidates):
-        tied = (values[:, k - 1] == values[:, k]).nonzero()[:, 0]
-        values, positions = values[:, :k], positions[:, :k]
-        earliness = -torch.arange(len(candidates)).to(values)
-        for rows in _blocks(tied, candidates):
-            products = queries[rows] @ candidates.T
-            cut = products.topk(k).values[:, -1:]
-            priority = torch.where(products == cut, earliness, torch.where(products > cut, 1, -math.inf))
-            positions[rows] = priority.topk(k).indices
-            values[rows] = products.gather(1, positions[rows])
-    positions, order = positions.sort(dim=1)
-    values, order = values.gather(1, order).sort(dim=1, descending=True, stable=True)
-    return values, positions.gather(1, order)
-
-
-def _search(images: Tensor, queries: Tensor, candidates: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Each query's k nearest candidates, itself aside. Both index `images`; candidates ascend."""
-    values, positions = _largest_by_position(
-        images.index_select(0, queries), images.index_select(0, candidates), k + 1
-    )
-    indices = candidates[positions]
-    others_first = (indices == queries[:, None]).int().argsort(dim=1, stable=True)[:, :k]
-    return values.gather(1, others_first), indices.gather(1, others_first)
-
-# %% ../../nbs/refine/neighbours.ipynb #8192e559
-def _cells(images: Tensor, settings: NeighbourSettings) -> tuple[Tensor, Tensor]:
-    """Spherical k-means: the cell of each photo, and the centres of the cells, none of them empty."""
-    count = min(settings.max_cells, math.ceil(len(images) / settings.cell_size))
-    centres = images[_spread(images, count)]
-    for _ in range(settings.cell_rounds):
-        nearest = torch.cat([(block @ centres.T).argmax(dim=1) for block in _blocks(images, centres)])
-        used, cell = torch.unique(nearest, return_inverse=True)
-        centres = F.normalize(images.new_zeros(len(used), images.shape[1]).index_add_(0, cell, images))
-    return cell, centres
-
-
-def _spread(images: Tensor, count: int) -> Tensor:
-    """The indices of a random sample, the same at every call."""
-    return torch.randperm(len(images), generator=torch.Generator().manual_seed(0))[:count].to(images.device)
-
-
-def _route(members: Tensor, centres: Tensor) -> Tensor:
-    """All cells, in the order in which one cell's photos should visit them."""
-    closeness = members @ centres.T
-    return (closeness - closeness.amax(dim=1, keepdim=True)).amax(dim=0).argsort(descending=True, stable=True)
-
-# %% ../../nbs/refine/neighbours.ipynb #423ea2cf
+# %% ../../nbs/refine/neighbours.ipynb #f455bfc1
 def _approximate(images: Tensor, k: int, settings: NeighbourSettings) -> tuple[Tensor, Tensor]:
-    cell, centres = _cells(images, settings)
-    sizes, by_cell = cell.bincount(), cell.argsort(stable=True)
-    members = torch.split(by_cell, sizes.tolist())
-    routes = torch.stack([_route(images[rows], centres) for rows in members])  # [cells, cells]
+    import faiss
 
-    # A photo's depth on a route: the photos in earlier cells, plus those ahead of it in its own.
-    ahead = by_cell.argsort() - (sizes.cumsum(0) - sizes)[cell]
-    earlier = (sizes[routes].cumsum(1) - sizes[routes]).gather(1, routes.argsort(dim=1))
-    audited = _spread(images, len(images))[-settings.audit_photos :]
-    _, truth = _search(images, audited, torch.arange(len(images), device=images.device), k)
-    depths = (earlier[cell[audited, None], cell[truth]] + ahead[truth]).flatten().sort().values
-    needed = int(depths[math.ceil(settings.target_recall * (len(depths) - 1))]) + 1
-    budget = max(k + 1, min(needed, settings.exact_limit))
-    if (recall := float((depths < budget).float().mean())) < settings.min_recall:
+    cells = min(settings.max_cells, math.ceil(len(images) / settings.cell_size))
+    centres = faiss.IndexFlatIP(images.shape[1])
+    index = faiss.IndexIVFFlat(centres, images.shape[1], cells, faiss.METRIC_INNER_PRODUCT)
+    index.cp.niter, index.cp.min_points_per_centroid = settings.cell_rounds, 1
+    index.train(images.numpy())
+    index.add(images.numpy())
+
+    audited = distinct_sample(images, settings.audit_photos)
+    truth = nearest(images[audited], images, k, audited)[1]
+    homes = torch.from_numpy(centres.assign(images[truth.flatten()].numpy(), 1)).view_as(truth)
+    ranks = torch.from_numpy(centres.assign(images[audited].numpy(), cells)).argsort(1).gather(1, homes)
+    needed = int(ranks.double().quantile(settings.target_recall, interpolation="higher")) + 1
+    index.nprobe = min(needed, max(1, cells * settings.exact_limit // len(images)))
+    if (recall := float((ranks < index.nprobe).float().mean())) < settings.min_recall:
         warnings.warn(
             f"these embeddings hardly cluster, so the search finds about {recall:.0%} of true neighbours; "
-            f"set [neighbours] exact_limit to {needed} for a slower, fuller search",
+            f"set [neighbours] exact_limit to {math.ceil(needed * len(images) / cells)} for a fuller search",
             MetaFoodWarning,
             stacklevel=3,
         )
 
-    similarities, indices = images.new_empty(len(images), k), cell.new_empty(len(images), k)
-    for rows, route, starts in zip(members, routes, earlier, strict=True):
-        visited = route[: int((starts < budget).sum())].tolist()
-        candidates = torch.cat([members[other] for other in visited])[:budget].sort().values
-        similarities[rows], indices[rows] = _search(images, rows, candidates, k)
+    similarities, indices = map(torch.from_numpy, index.search(images.numpy(), k + 1))
+    others = (indices == torch.arange(len(images))[:, None]).int().argsort(dim=1, stable=True)[:, :k]
+    similarities, indices = similarities.gather(1, others), indices.gather(1, others)
+    short = (indices < 0).any(1).nonzero()[:, 0]  # their cells held fewer than k photos
+    similarities[short], indices[short] = nearest(images[short], images, k, short)
     return similarities, indices
 
 # %% ../../nbs/refine/neighbours.ipynb #49cd1658
 def nearest_neighbours(
     images: Tensor,  # [N, d]
-    k: int,
-    settings: NeighbourSettings,
+    k: int = shipped("smoothing", "neighbours", int),
+    settings: NeighbourSettings | SettingsSource = None,
 ) -> tuple[Tensor, Tensor]:  # cosines and indices, both [N, min(k, N - 1)]
-    """Each photo's nearest other photos, nearest first and ties by index (Eq. 79)."""
+    """Each photo's nearest other photos, nearest first (Eq. 79). An exact search breaks ties by index."""
     require_range("the number of neighbours", k, 0)
-    images = unit_rows(images, "image embeddings")
+    images, settings = unit_rows(images, "image embeddings"), read_section(NeighbourSettings, settings)
     k = min(k, len(images) - 1)
-    if k > 0 and len(images) > settings.exact_limit:
+    if k > 0 and len(images) > settings.exact_limit and images.is_cpu and sys.platform != "darwin":
         return _approximate(images, k, settings)
-    everyone = torch.arange(len(images), device=images.device)
-    return _search(images, everyone, everyone, k)
+    return nearest(images, images, k, torch.arange(len(images), device=images.device))

@@ -7,33 +7,43 @@ __all__ = ['Pipeline', 'prior_corr', 'knn_smooth', 'proto_refine', 'gauss_align'
 
 # %% ../../nbs/refine/pipelines.ipynb #b2ace9ce
 import dataclasses
-import functools
 import warnings
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from torch import Tensor
 
 from ..errors import MetaFoodError, MetaFoodWarning
-from .alignment import AlignmentSettings, aligned_scores
+from .alignment import aligned_scores
 from .diffusion import SmoothingSettings, smooth
 from .neighbours import NeighbourSettings
-from .prior import PriorSettings, correct_prior
-from .prototypes import PrototypeSettings, fit_prototypes, fuse, prototype_scores
+from .prior import correct_prior
+from .prototypes import fit_prototypes, fuse, prototype_scores
 from ..scoring import floored_log, log_probabilities, unit_pair
-from ..settings import Settings
+from ..settings import Settings, SettingsSource, load_settings
 
 # %% ../../nbs/refine/pipelines.ipynb #336845e0
-Pipeline = Callable[[Tensor, Tensor, Tensor, float, Settings], Tensor]
+class Pipeline(Protocol):
+    """A refinement: photos [N, d], their logits [N, C] and the classes [C, d] to log-probabilities."""
+
+    def __call__(
+        self,
+        images: Tensor,
+        scores: Tensor,
+        classes: Tensor,
+        logit_scale: float,
+        settings: SettingsSource = None,
+    ) -> Tensor: ...
+
+
 _SAME_PHOTO = 1e-5  # unit rows this close in every dimension differ by rounding alone
 
 
-def _transductive(refine: Pipeline) -> Pipeline:
+def _transductive(refine: Callable[[Tensor, Tensor, Tensor, float, Settings], Tensor]) -> Pipeline:
     """Give `refine` checked unit rows and a real batch, and turn its logits into log-probabilities."""
 
-    @functools.wraps(refine)
     def pipeline(
-        images: Tensor, scores: Tensor, classes: Tensor, logit_scale: float, settings: Settings
+        images: Tensor, scores: Tensor, classes: Tensor, logit_scale: float, settings: SettingsSource = None
     ) -> Tensor:
         images, classes = unit_pair(images, classes)
         if scores.shape != (len(images), len(classes)):
@@ -48,15 +58,15 @@ def _transductive(refine: Pipeline) -> Pipeline:
                 stacklevel=2,
             )
             return zero_shot
-        return log_probabilities(refine(images, zero_shot, classes, logit_scale, settings))
+        return log_probabilities(refine(images, zero_shot, classes, logit_scale, load_settings(settings)))
 
+    pipeline.__name__, pipeline.__doc__ = refine.__name__, refine.__doc__
     return pipeline
 
 
 def _smoothed(images: Tensor, scores: Tensor, settings: Settings) -> Tensor:
-    return smooth(
-        images, scores.softmax(dim=1), settings.read(SmoothingSettings), settings.read(NeighbourSettings)
-    )
+    options, search = settings.read(SmoothingSettings), settings.read(NeighbourSettings)
+    return smooth(images, scores.softmax(dim=1), options, search)
 
 # %% ../../nbs/refine/pipelines.ipynb #efbc0156
 @_transductive
@@ -64,7 +74,7 @@ def prior_corr(
     images: Tensor, scores: Tensor, classes: Tensor, logit_scale: float, settings: Settings
 ) -> Tensor:
     """Prior correction alone (Eq. 3-4)."""
-    return correct_prior(scores, settings.read(PriorSettings))
+    return correct_prior(scores, settings)
 
 
 @_transductive
@@ -80,9 +90,7 @@ def proto_refine(
     images: Tensor, scores: Tensor, classes: Tensor, logit_scale: float, settings: Settings
 ) -> Tensor:
     """Prototypes from the text's answers (Eq. 6)."""
-    fitted = fit_prototypes(
-        images, scores.softmax(dim=1), classes, logit_scale, settings.read(PrototypeSettings)
-    )
+    fitted = fit_prototypes(images, scores.softmax(dim=1), classes, logit_scale, settings)
     return prototype_scores(images, fitted, logit_scale)
 
 
@@ -91,10 +99,8 @@ def gauss_align(
     images: Tensor, scores: Tensor, classes: Tensor, logit_scale: float, settings: Settings
 ) -> Tensor:
     """The same prototypes, scored after alignment (Eq. 7)."""
-    fitted = fit_prototypes(
-        images, scores.softmax(dim=1), classes, logit_scale, settings.read(PrototypeSettings)
-    )
-    return aligned_scores(images, fitted, logit_scale, settings.read(AlignmentSettings))
+    fitted = fit_prototypes(images, scores.softmax(dim=1), classes, logit_scale, settings)
+    return aligned_scores(images, fitted, logit_scale, settings)
 
 # %% ../../nbs/refine/pipelines.ipynb #a20f00ec
 @dataclasses.dataclass(frozen=True)
@@ -110,8 +116,8 @@ def metafood(
     images: Tensor, scores: Tensor, classes: Tensor, logit_scale: float, settings: Settings
 ) -> Tensor:
     """Prior correction, smoothing, prototypes, then fusion with the text's logits (Eq. 3-6, 132)."""
-    smoothed = _smoothed(images, correct_prior(scores, settings.read(PriorSettings)), settings)
-    fitted = fit_prototypes(images, smoothed, classes, logit_scale, settings.read(PrototypeSettings))
+    smoothed = _smoothed(images, correct_prior(scores, settings), settings)
+    fitted = fit_prototypes(images, smoothed, classes, logit_scale, settings)
     return fuse(
         scores, prototype_scores(images, fitted, logit_scale), settings.read(PipelineSettings).prototype_share
     )

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..errors import MetaFoodWarning
 from ..scoring import floored_log, log_probabilities, require_range
+from ..settings import SettingsSource, read_section
 
 # %% ../../nbs/refine/prior.ipynb #a510597c
 @dataclasses.dataclass(frozen=True)
@@ -31,18 +32,20 @@ class PriorSettings:
 
 def estimate_prior(
     scores: Tensor,  # [N, C]
-    settings: PriorSettings,
+    settings: PriorSettings | SettingsSource = None,
 ) -> Tensor:  # [C]
     """The share of the batch that the model gives each class, smoothed (Eq. 3, 72-73)."""
+    settings = read_section(PriorSettings, settings)
     shares = log_probabilities(scores).exp().mean(dim=0) + settings.smoothing
     return shares / shares.sum()
 
 
 def correct_prior(
     scores: Tensor,  # [N, C]
-    settings: PriorSettings,
+    settings: PriorSettings | SettingsSource = None,
 ) -> Tensor:  # [N, C] logits
     """The scores with each class's popularity taken off (Eq. 4, 74)."""
+    settings = read_section(PriorSettings, settings)
     prior = estimate_prior(scores, settings)
     (photos, classes), chosen = scores.shape, int(scores.argmax(dim=1).bincount().count_nonzero())
     if settings.strength > 0 and (photos < classes or 2 * chosen < classes):

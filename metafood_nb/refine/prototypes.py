@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..errors import MetaFoodError
 from ..scoring import floored_log, require_range, unit_pair
+from ..settings import SettingsSource, read_section, shipped
 
 # %% ../../nbs/refine/prototypes.ipynb #c59e4730
 @dataclasses.dataclass(frozen=True)
@@ -83,9 +84,10 @@ def fit_prototypes(
     probabilities: Tensor,  # [N, C], the first responsibilities (Eq. 125)
     classes: Tensor,  # [C, d], text prototypes (Eq. 128)
     logit_scale: float,  # τ, which serves as κ
-    settings: PrototypeSettings,
+    settings: PrototypeSettings | SettingsSource = None,
 ) -> Prototypes:
     """EM for a von Mises-Fisher mixture, from the text's answers (Eq. 112-137)."""
+    settings = read_section(PrototypeSettings, settings)
     require_range("the logit scale", logit_scale, 0, exclusive=True)
     images, classes = unit_pair(images, classes)
     if probabilities.shape != (len(images), len(classes)) or not (probabilities >= 0).all():
@@ -114,7 +116,7 @@ def log_likelihood(
 def fuse(
     text_scores: Tensor,  # [N, C]
     image_scores: Tensor,  # [N, C], from `prototype_scores`
-    prototype_share: float,  # α
+    prototype_share: float = shipped("pipeline", "prototype_share"),  # α
 ) -> Tensor:  # [N, C] logits
     """A weighted mean of the text's logits and the prototypes' (Eq. 132)."""
     require_range("[pipeline] prototype_share", prototype_share, 0, 1)

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_BLOCK = 512
+from .._search import nearest
 
 # %% ../../nbs/reports/diagnosis.ipynb #fecfe2d1
 def neighbour_agreement(
@@ -24,11 +24,9 @@ def neighbour_agreement(
     """For each wrong guess, the share of the photo's neighbours that are labelled as guessed; else 0."""
     shares = torch.zeros(len(labels))
     judged = (guesses != labels) & (labels.bincount()[labels] > max(1, neighbours // 2))
-    for rows in torch.split(judged.nonzero()[:, 0], _BLOCK):
-        similarities = images[rows] @ images.T
-        similarities[torch.arange(len(rows)), rows] = -torch.inf
-        nearest = similarities.topk(min(neighbours, len(labels) - 1)).indices.cpu()
-        shares[rows] = (labels[nearest] == guesses[rows, None]).float().mean(1)
+    rows = judged.nonzero()[:, 0].to(images.device)
+    found = nearest(images[rows], images, min(neighbours, len(labels) - 1), rows)[1].cpu()
+    shares[judged] = (labels[found] == guesses[judged, None]).float().mean(1)
     return shares
 
 # %% ../../nbs/reports/diagnosis.ipynb #a49500eb

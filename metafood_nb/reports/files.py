@@ -14,7 +14,7 @@ import pandas as pd
 import yaml
 from markupsafe import Markup
 
-from ..atomic import atomic_path
+from .._atomic import atomic_path
 from .parameters import Job
 from ..views.page import html
 from ..views.tables import printable, write_table

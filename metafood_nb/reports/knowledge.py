@@ -127,10 +127,7 @@ def knowledge_section(study: Study) -> Section:
         )
     else:
         sweep, data["threshold_sweep"] = _sweep(study, study.foodkb)
-        parts += [
-            sweep,
-            prose("FoodKB is the work of the WorldCuisines project, under CC BY-SA 4.0."),
-        ]
+        parts += [sweep, prose("FoodKB is the work of the WorldCuisines project, under CC BY-SA 4.0.")]
     for source, log in match_log(study).groupby("source"):
         rows = [
             [verbatim(row.label), verbatim(row.match or "–"), verbatim(row.reason)]

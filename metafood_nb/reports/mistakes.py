@@ -31,17 +31,11 @@ def _known_as(study: Study, index: int) -> str:
 def _labels_to_describe(study: Study) -> list[dict[str, Any]]:
     labels, classes = study.labels, len(study.class_names)
     by_text = study.answers["zero-shot"].argmax(1)
-    separable = nearest_mean_guesses(study.experiment.images.cpu(), labels, classes) == labels
+    separable = nearest_mean_guesses(study.data.images, labels, classes) == labels
     mendable = separable & (by_text != labels)
+    counted_rows = labels, labels[mendable], by_text[mendable], labels[by_text == labels], labels[separable]
     sizes, lost, drawn, text_hits, photo_hits = (
-        rows.bincount(minlength=classes).tolist()
-        for rows in (
-            labels,
-            labels[mendable],
-            by_text[mendable],
-            labels[by_text == labels],
-            labels[separable],
-        )
+        row.bincount(minlength=classes).tolist() for row in counted_rows
     )
     return [
         {
@@ -69,14 +63,8 @@ def _describe_table(records: list[dict[str, Any]]) -> Markup:
         ]
         for row in records
     ]
-    header = [
-        "Label",
-        "Own photos lost",
-        "Others' photos drawn",
-        "Top-1 by text",
-        "Top-1 by photos",
-        "Described now by",
-    ]
+    header = ["Label", "Own photos lost", "Others' photos drawn", "Top-1 by text", "Top-1 by photos"]
+    header += ["Described now by"]
     caption = html(
         "Errors of <code>zero-shot</code> on photos that the class means of the other photos get right: "
         "the photos can be told apart, and the words fail. Add a line on each dish's look in the "
@@ -109,7 +97,7 @@ def _photo_records(study: Study, chosen: Tensor, agreement: Tensor) -> list[dict
     return [
         {
             "row": row,
-            "path": study.experiment.paths[row],
+            "path": study.data.paths[row],
             "label": study.class_names[int(study.labels[row])],
             "guess": study.class_names[int(guesses[row])],
             "confidence": float(confidence[row]),
@@ -142,7 +130,7 @@ def _gallery(study: Study, title: str, explanation: str, records: list[dict[str,
 def mistakes_section(study: Study) -> Section:
     """What a practitioner should look at next."""
     limits, names, guesses = study.limits, study.class_names, study.answers["auto"].argmax(1)
-    agreement = neighbour_agreement(study.experiment.images, study.labels, guesses, limits.doubt_neighbours)
+    agreement = neighbour_agreement(study.data.images, study.labels, guesses, limits.doubt_neighbours)
     wrong = guesses != study.labels
     in_doubt = wrong & (agreement >= limits.doubt_share)
     doubted, mistakes = (_photo_records(study, chosen, agreement) for chosen in (in_doubt, wrong & ~in_doubt))

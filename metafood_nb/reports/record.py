@@ -20,6 +20,7 @@ import pandas as pd
 
 from .files import rerun_advice, write_files
 from .knowledge import match_log
+from .parameters import REPORT_FILES
 from .section import Section, document, prose
 from .study import Study
 from ..scoring import best_guess
@@ -27,21 +28,11 @@ from ..views.page import code, counted, html, table, verbatim
 
 # %% ../../nbs/reports/record.ipynb #acaa3f0a
 _PACKAGES = ("metafood-nb", "torch", "open-clip-torch", "numpy", "pillow", "pandas", "seaborn", "papermill")
-_CONTENTS = {
-    "metrics.json": "what metafood evaluate --json prints, and the methods that were not run",
-    "analyses.json": "the other tables, unrounded and in full",
-    "predictions.csv": "each photo's label, and each method's answer and confidence",
-    "prompts.csv": "every prompt of every method",
-    "matches.csv": "the decision on each label, with its reason",
-    "settings.ini": "every hyperparameter",
-    "environment.json": "the seed, the versions, the device and a digest of the weights",
-    "parameters.yaml": "the parameters that repeat this report",
-}
 
 
 def _predictions(study: Study) -> pd.DataFrame:
     names = pd.Index(study.class_names)
-    columns: dict[str, Any] = {"path": study.experiment.paths, "label": names[study.labels.numpy()]}
+    columns: dict[str, Any] = {"path": study.data.paths, "label": names[study.labels.numpy()]}
     for method, answers in study.answers.items():
         guesses, confidence = best_guess(answers)
         columns |= {method: names[guesses.numpy()], f"{method} confidence": confidence.numpy()}
@@ -55,7 +46,7 @@ def _prompts(study: Study) -> pd.DataFrame:
     rows = [
         (" ".join(names), number, study.class_names[index], prompt)
         for names in users.values()
-        for number, bank in enumerate(study.experiment.text(study.methods[names[0]]).banks, 1)
+        for number, bank in enumerate(study.experiment.classes(study.methods[names[0]]).banks, 1)
         for prompt, index in zip(bank.prompts, bank.class_index, strict=True)
     ]
     return pd.DataFrame(rows, columns=["methods", "suite", "label", "prompt"])
@@ -68,9 +59,9 @@ def _environment(study: Study) -> dict[str, Any]:
         "seed": study.seed,
         "backbone": study.backbone,
         "weights": encoder.fingerprint if encoder else None,
-        "logit_scale": experiment.logit_scale,
+        "logit_scale": study.data.logit_scale,
         "float_type": str(encoder.dtype) if encoder else None,
-        "device": str(experiment.images.device),
+        "device": str(experiment.device),
         "platform": platform.platform(),
         "python": platform.python_version(),
         **{package: importlib.metadata.version(package) for package in _PACKAGES},
@@ -92,7 +83,7 @@ def _record_section(study: Study, environment: dict[str, Any]) -> Section:
     facts = "; ".join(
         f"{name.replace('_', ' ')} {value}" for name, value in environment.items() if value is not None
     )
-    files = [[code(name), meaning] for name, meaning in _CONTENTS.items()]
+    files = [[code(name), meaning] for name, meaning in REPORT_FILES.items()]
     parts = [
         table(
             ["File", "Holds"],

@@ -29,38 +29,14 @@ from ..views.page import Number, Row, code, figure, folded, html, number, percen
 from ..views.plots import interval_plot
 
 # %% ../../nbs/reports/results.ipynb #7cc30670
-_STEPS = {
-    "auto": "adapts to the batch without assuming which dishes it holds",
-    "iota": "optimal transport with a uniform class prior, then new prototypes",
-    "iota-empirical": "the same, with a prior taken from the batch",
-    "prior_corr": "corrects for classes that are predicted too often",
-    "knn_smooth": "averages each photo's scores with its neighbours'",
-    "proto_refine": "moves the prototypes to the photos",
-    "gauss_align": "aligns the photos' mean and spread with the prototypes'",
-    "MetaFood": "the paper's refinements together",
-}
-
-
 def _dataset_table(study: Study) -> Markup:
     sizes = study.labels.bincount(minlength=len(study.class_names))
     coverage = [
-        Number(
-            "not used"
-            if matches is None
-            else f"{sum(match.entry is not None for match in matches)} of {len(matches)}"
-        )
+        Number(f"{sum(bool(match.entry) for match in matches)} of {len(matches)}" if matches else "not used")
         for matches in (study.kb_matches, study.lexicon_matches)
     ]
-    header = [
-        "Dataset",
-        "Cuisine given",
-        "Classes",
-        "Photos",
-        "Photos a class",
-        "Unreadable",
-        "In FoodKB",
-        "In the lexicon",
-    ]
+    header = ["Dataset", "Cuisine given", "Classes", "Photos", "Photos a class", "Unreadable"]
+    header += ["In FoodKB", "In the lexicon"]
     counts = [
         number(len(sizes)),
         number(len(study.labels)),
@@ -68,7 +44,7 @@ def _dataset_table(study: Study) -> Markup:
     ]
     row = [
         verbatim(study.name),
-        verbatim(study.experiment.cuisine or "none"),
+        verbatim(study.experiment.options.cuisine or "none"),
         *counts,
         number(study.result["unreadable"]),
         *coverage,
@@ -77,12 +53,14 @@ def _dataset_table(study: Study) -> Markup:
 
 
 def _text_of(study: Study, method: Method) -> str:
-    if method.name not in study.not_run and not study.experiment.text(method).banks:
+    if method.name not in study.not_run and not study.experiment.classes(method).banks:
         return "the file's class embeddings"
     if not method.banks:
         return "the default text" if study.experiment.options.template is None else "your template"
     suites = [
-        recipe.suite for recipe in method.banks if study.experiment.cuisine or recipe.suite != "cuisine"
+        recipe.suite
+        for recipe in method.banks
+        if study.experiment.options.cuisine or recipe.suite != "cuisine"
     ]
     extras = ["variants"] * method.banks[0].variants + ["FoodKB aliases"] * method.needs_kb
     return ", ".join([f"{' + '.join(suites)} prompts", *extras])
@@ -93,11 +71,7 @@ def _method_table(study: Study) -> Markup:
     for transductive, heading in GROUPS.items():
         rows.append(heading)
         rows += [
-            [
-                code(name),
-                _text_of(study, method),
-                _STEPS.get(name, "your own function" if transductive else "none"),
-            ]
+            [code(name), _text_of(study, method), method.description]
             for name, method in study.methods.items()
             if method.transductive == transductive
         ]
@@ -125,28 +99,10 @@ def _main_table(study: Study, gains: dict[str, dict[str, Any]]) -> Markup:
             top1, top5, ece, risk = (percent(row[key], row[key] == best[key]) for key in best)
             difference = change(gain["estimate"], gain["low"], gain["high"]) if gain else percent(None)
             top5 = percent(None) if row["top5_trivial"] else top5
-            rows.append(
-                [
-                    code(name),
-                    top1,
-                    span(*row["top1_interval"]),
-                    difference,
-                    top5,
-                    ece,
-                    risk,
-                    number(row["nll"], 2),
-                ]
-            )
-    header = [
-        "Method",
-        "Top-1 ↑",
-        f"{study.level} interval",
-        "Against zero-shot",
-        "Top-5 ↑",
-        "ECE ↓",
-        "Risk@80 ↓",
-        "NLL ↓",
-    ]
+            interval, nll = span(*row["top1_interval"]), number(row["nll"], 2)
+            rows.append([code(name), top1, interval, difference, top5, ece, risk, nll])
+    header = ["Method", "Top-1 ↑", f"{study.level} interval", "Against zero-shot"]
+    header += ["Top-5 ↑", "ECE ↓", "Risk@80 ↓", "NLL ↓"]
     caption = (
         "In per cent, but for NLL, in nats. Bold is the best of its group. Differences are paired on the "
         "same photos; * marks an interval that leaves out zero, with no allowance for the number of rows. "
@@ -163,14 +119,7 @@ def _ablation(study: Study) -> tuple[Markup, list[dict[str, Any]]]:
         if experiment.can_encode_text
         else "zero-shot"
     )
-    texts = [
-        "zs_minimal",
-        "zs_base",
-        "zs_plate",
-        "zs_plate_variants_lse",
-        "zs_plate_kb_alias",
-        "MetaFood_pure",
-    ]
+    texts = [name for name, method in study.methods.items() if method.banks and not method.transductive]
     bases = dict(zip(texts, [None, *texts], strict=False))
     bases |= dict.fromkeys(["prior_corr", "knn_smooth", "proto_refine", "gauss_align"], start)
     for text, step in [
@@ -197,15 +146,8 @@ def _ablation(study: Study) -> tuple[Markup, list[dict[str, Any]]]:
         gain = study.difference(answers[name], answers[base]) if base else None
         difference = change(gain.estimate, gain.low, gain.high) if gain else percent(None)
         rows.append([code(name), percent(row["top1"]), percent(row["ece"]), difference, code(base or "")])
-        records.append(
-            {
-                "variant": name,
-                "top1": row["top1"],
-                "ece": row["ece"],
-                "base": base,
-                "gain": gain and asdict(gain),
-            }
-        )
+        figures = {"top1": row["top1"], "ece": row["ece"], "base": base, "gain": gain and asdict(gain)}
+        records.append({"variant": name, **figures})
     caption = "What each of MetaFood's parts adds to the row that it builds on, in per cent."
     return table(
         ["Variant", "Top-1 ↑", "ECE ↓", "Change in top-1", "From"], rows, "Table 4. Ablation", caption

@@ -20,10 +20,12 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from ..atomic import atomic_path
+from .._atomic import atomic_path
 from ..errors import MetaFoodError, first_line
+from ..inputs.labels import LabelSource
+from ..inputs.options import PathSource, Precision
 from .parameters import EXECUTED_NOTEBOOK, Job
-from ..settings import DATA
+from ..settings import DATA, SettingsSource
 
 log = logging.getLogger(__name__)
 KEPT_NOTE = "; the executed notebook is "
@@ -36,17 +38,11 @@ def notebook_path(name: Literal["dataset", "comparison"] = "dataset") -> Path:
 # %% ../../nbs/reports/runner.ipynb #2156e157
 class _ThisPython(AsyncKernelManager):
     def __init__(self, **options: Any) -> None:
-        super().__init__(
-            **options, transport_encryption="auto"
-        )  # else other users of a machine could listen in
+        super().__init__(**options, transport_encryption="auto")  # else a machine's other users could listen
 
     @property
     def kernel_spec(self) -> KernelSpec:
-        command = [
-            sys.executable,
-            "-W",
-            "ignore:IProgress",
-        ]  # tqdm misses widgets, which a report has no use for
+        command = [sys.executable, "-W", "ignore:IProgress"]  # tqdm misses widgets, which no report needs
         command += ["-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=50"]
         if sys.stderr.isatty():  # the kernel's errors are passed on to it, so let progress bars show
             command.append("--IPKernelApp.exec_lines=import sys; sys.stderr.isatty = lambda: True")
@@ -73,15 +69,13 @@ def _cause(error: Exception) -> str:
 
 def run(job: Job) -> Path:
     """Execute a job's notebook. If it fails, it is kept beside the page."""
-    template, failed = (
-        notebook_path("comparison" if job.compares else "dataset"),
-        job.out.with_suffix(".failed.ipynb"),
-    )
+    template = notebook_path("comparison" if job.compares else "dataset")
+    failed = job.out.with_suffix(".failed.ipynb")
+    log.info("Running the notebook %s", template)
     with tempfile.TemporaryDirectory() as scratch:
         executed = Path(scratch) / EXECUTED_NOTEBOOK
-        paths = (
-            str(path).replace("{", "{{").replace("}", "}}") for path in (template, executed)
-        )  # papermill formats them
+        # Papermill formats its paths.
+        paths = (str(path).replace("{", "{{").replace("}", "}}") for path in (template, executed))
         manner = {"progress_bar": False, "shutdown_kernel": "immediate", "stderr_file": sys.stderr}
         try:
             papermill.execute_notebook(*paths, job.parameters(), kernel_manager_class=_ThisPython, **manner)
@@ -94,26 +88,49 @@ def run(job: Job) -> Path:
 
 # %% ../../nbs/reports/runner.ipynb #f7b0d989
 def report(
-    datasets: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],  # as for `evaluate`, by path or name
-    out: str | os.PathLike[str] = "report.html",
+    datasets: PathSource | Sequence[PathSource],
+    out: PathSource = "report.html",
     *,
-    methods: str
-    | Callable[..., Any]
-    | Sequence[str | Callable[..., Any]] = (),  # rows beside the built-in ones
-    backbone: str | Sequence[str] | None = None,
+    methods: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] = (),
     overwrite: bool = False,
-    **options: Any,  # the fields of `Options`
+    labels: LabelSource | None = None,
+    cuisine: str | None = None,
+    template: str | None = None,
+    lexicon: bool = True,
+    kb: PathSource | None = None,
+    backbone: str | Sequence[str] | None = None,
+    device: str | None = None,
+    precision: Precision = "auto",
+    settings: SettingsSource = None,
+    split: str | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
 ) -> Path:
-    """Write a dataset's report. Several datasets or backbones get one each, and `out` compares them."""
-    job = Job.checked(
-        {
-            **options,
-            "dataset": datasets,
-            "out": out,
-            "methods": methods,
-            "backbone": backbone,
-            "overwrite": overwrite,
-        }
-    )
-    log.info("Running the notebook %s", notebook_path("comparison" if job.compares else "dataset"))
-    return run(job)
+    """Write a dataset's report. Several datasets or backbones get one each, and `out` compares them.
+
+    Args:
+        datasets: One or several of those that `evaluate` takes, by path or name.
+        out: The page to write; report.html by default.
+        methods: Your own, at the top level of a module, beside the built-in ones. By default none.
+        overwrite: Replace an earlier report; False by default.
+        labels: The dishes: a file with a name on each line, a table of label, aliases and description, or in
+            Python a list. By default a dataset's classes, or else the whole lexicon.
+        cuisine: A cuisine, country or region. By default the list implies one.
+        template: Exactly this prompt, with {} for the name. By default several are mixed.
+        lexicon: Describe each dish with the lexicon, which is the default.
+        kb: FoodKB: a folder, a file, a Hugging Face id, or none. By default it is downloaded when needed.
+        backbone: siglip2-b16, clip-b32, clip-b16, clip-rn50, laion-b32, MODEL:TAG, hf-hub:ID or a folder. By
+            default that of an embedding file, or else siglip2-b16.
+        device: cpu, cuda or mps. By default the fastest there is.
+        precision: exact, auto (the default) or fast.
+        settings: Changes to settings.ini: a file, or in Python a dictionary by section. By default none.
+        split: The split to use. By default test, or else validation.
+        image_column: A Hugging Face dataset's photos. By default found by type.
+        label_column: A Hugging Face dataset's labels. By default found by type.
+        limit: Use a random subset of this many photos. By default all.
+        seed: For subsets, draws and intervals; 0 by default.
+    """
+    given = dict(locals())
+    return run(Job.checked({"dataset": given.pop("datasets"), **given}))

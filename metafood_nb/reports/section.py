@@ -27,9 +27,7 @@ class Section:
     title: str
     parts: Sequence[Markup]
     findings: Sequence[Markup] = ()  # sentences for the top of the page
-    data: dict[str, list[dict[str, Any]]] = field(
-        default_factory=dict
-    )  # its figures unrounded, as named tables
+    data: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # its figures, as named tables
 
     @property
     def anchor(self) -> str:

@@ -8,22 +8,22 @@ __all__ = ['log', 'ReportSettings', 'Study']
 # %% ../../nbs/reports/study.ipynb #00bdb729
 import functools
 import logging
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from torch import Tensor
 
-from ..encoders.files import is_embedding_file
 from ..errors import FoodKBUnavailableError, MetaFoodError
 from ..evaluation import find_methods, score
-from ..experiment import Experiment, Options
 from ..inputs.labels import Label
+from ..inputs.options import Options
 from ..knowledge.foodkb import FoodKB, KBDish, match_foodkb
 from ..knowledge.index import Match
 from ..knowledge.lexicon import Dish
-from ..methods import Method, Problem, Solution
+from ..methods import Method
 from ..metrics.accuracy import is_correct
 from ..metrics.intervals import BootstrapSettings, Interval, paired_interval
+from ..recognition.experiment import Experiment
 from .parameters import Job, short_name
 from .section import recorded_warnings
 from ..scoring import require_range
@@ -72,13 +72,10 @@ class Study:
         self.limits, self.seed = self.settings.read(ReportSettings), options.seed
         self.methods = {method.name: method for method in find_methods(["all", *job.methods], self.settings)}
         self.experiment = Experiment(job.datasets[0], options)
-        self.labels, self.class_names = self.experiment.labels, self.experiment.class_names
-        self.name, self.backbone = (
-            short_name(job.datasets[0]),
-            short_name(self.experiment.backbone or "an unnamed encoder"),
-        )
-        # The paths in someone's file of embeddings must not pull this machine's photos into a page.
-        self.photos = None if is_embedding_file(job.datasets[0]) else self.experiment.photos
+        self.data, self.photos = self.experiment.data, self.experiment.photos
+        self.labels, self.class_names = self.data.labels, self.data.class_names
+        self.name = short_name(job.datasets[0])
+        self.backbone = short_name(self.experiment.backbone or "an unnamed encoder")
         self.not_run = {
             name: reason for name, method in self.methods.items() if (reason := self._obstacle(method))
         }
@@ -86,33 +83,26 @@ class Study:
             log.warning(
                 "Not run: %s (%s)", ", ".join(self.not_run), "; ".join(dict.fromkeys(self.not_run.values()))
             )
-        self.answers: dict[str, Tensor] = {}  # each [N, C] log-probabilities
         runnable = [method for name, method in self.methods.items() if name not in self.not_run]
-        keeping = [replace(each, solve=functools.partial(self._keep, each)) for each in runnable]
         with recorded_warnings() as self.cautions:
-            self.result = score(self.experiment, keeping)
-        self.metrics = self.result["methods"]
+            self.result, self.answers = score(self.experiment, runnable)  # each [N, C] log-probabilities
+        self.metrics: dict[str, Any] = self.result["methods"]
 
     def _obstacle(self, method: Method) -> str | None:
         try:
-            self.experiment.text(method)
+            self.experiment.classes(method)
         except FoodKBUnavailableError as error:
             return str(error)
         except MetaFoodError:
             if self.experiment.can_encode_text or not method.banks:
                 raise
-            return "it encodes text, so the file needs class names and a backbone, or --backbone"
+            return "it encodes text, so the file needs class names and a backbone, or `backbone=`"
         return None
-
-    def _keep(self, method: Method, problem: Problem) -> Solution:
-        solution = method.solve(problem)
-        self.answers[method.name] = solution.log_probabilities.cpu()
-        return solution
 
     def difference(self, answers: Tensor, baseline: Tensor) -> Interval:
         """Top-1 of some answers less that of others, with its paired interval."""
         first, second = (is_correct(each, self.labels) for each in (answers, baseline))
-        return paired_interval(first, second, self.settings.read(BootstrapSettings), self.seed)
+        return paired_interval(first, second, self.settings, self.seed)
 
     @property
     def level(self) -> str:
@@ -122,7 +112,7 @@ class Study:
     @property
     def foodkb(self) -> FoodKB | None:
         """FoodKB, if its methods ran."""
-        return self.experiment.texts.foodkb if "MetaFood_pure" in self.answers else None
+        return self.experiment.maker.foodkb if "MetaFood_pure" in self.answers else None
 
     @functools.cached_property
     def kb_matches(self) -> list[Match[KBDish]] | None:
@@ -132,11 +122,5 @@ class Study:
     @property
     def lexicon_matches(self) -> list[Match[Dish]] | None:
         """The lexicon's decision on each label, if the default text used it."""
-        options = self.experiment.options
-        if not (
-            self.experiment.text(self.methods["zero-shot"]).banks
-            and options.lexicon
-            and options.template is None
-        ):
-            return None
-        return self.experiment.texts.described.matches
+        matches = self.experiment.classes(self.methods["zero-shot"]).matches
+        return list(matches) if matches and self.experiment.options.lexicon else None

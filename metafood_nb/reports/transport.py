@@ -46,10 +46,11 @@ class _Trials:
         study, options = self.study, replace(self.defaults, **changes)
         if (options, shots) not in self._made:
             draw = study.experiment.draw(shots, seed=study.seed)
-            problem, labels = (
-                study.experiment.problem(study.methods["iota"], draw),
+            images, labels = (
+                study.data.images[draw.queries].to(study.experiment.device),
                 study.labels[draw.queries],
             )
+            problem = study.experiment.classifier(study.methods["iota"], draw).problem(images)
             start = time.perf_counter()
             fit = fit_iota(
                 problem.images, problem.classes, problem.logit_scale, options, support=problem.support
@@ -115,7 +116,7 @@ def _few_shot(study: Study, counts: list[int]) -> tuple[list[Markup], list[Marku
     names += [name for name, method in study.methods.items() if method.uses_support and name not in names]
     results = {0: study.metrics}
     results |= {
-        shots: score(study.experiment, [study.methods[name] for name in names], shots)["methods"]
+        shots: score(study.experiment, [study.methods[name] for name in names], shots)[0]["methods"]
         for shots in counts
     }
     records = [
@@ -146,7 +147,7 @@ def _few_shot(study: Study, counts: list[int]) -> tuple[list[Markup], list[Marku
 def _similarities(study: Study, classes: Tensor) -> Markup:
     order = torch.randperm(len(study.labels), generator=torch.Generator().manual_seed(study.seed))
     rows = order[: study.limits.similarity_photos]
-    images, labels = study.experiment.images[rows].cpu(), study.labels[rows]
+    images, labels = study.data.images[rows], study.labels[rows]
     own, to_text = labels[:, None] == torch.arange(len(classes)), images @ classes.T
     same, to_photos = labels[:, None] == labels, images @ images.T
     pairs, between_texts = torch.ones_like(same).triu(1), classes @ classes.T
@@ -197,7 +198,7 @@ def transport_section(study: Study) -> Section:
         tables, data = _tables(trials, max(counts, default=0))
         curve, findings, data["few_shot"] = _few_shot(study, counts)
     heat_maps, data["coupling"] = _couplings(study, trials.run().coupling)
-    similarities = _similarities(study, study.experiment.text(study.methods["iota"]).classes.cpu())
+    similarities = _similarities(study, study.experiment.classes(study.methods["iota"]).embeddings.cpu())
     opening = prose(
         "IOTA shares the photos out among the classes by optimal transport, then fits new prototypes to "
         "those shares. It assumes that every class is about equally common. That suits a balanced test "

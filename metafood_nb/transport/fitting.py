@@ -18,6 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import MetaFoodError
+from ..settings import SettingsSource, read_section
 
 # %% ../../nbs/transport/fitting.ipynb #c5e49e33
 @dataclasses.dataclass(frozen=True)
@@ -219,9 +220,10 @@ def fit_prototypes(
     images: Tensor,  # [N, d]
     targets: Tensor,  # [N, C], non-negative; a row's sum is its weight
     text: Tensor,  # [C, d]
-    settings: FitSettings,
+    settings: FitSettings | SettingsSource = None,
 ) -> PrototypeFit:
     """The unit prototypes whose softmax lies closest to the targets."""
+    settings = read_section(FitSettings, settings)
     weights = targets.sum(1, keepdim=True)
     if not weights.sum() > 0:
         raise MetaFoodError("there is nothing to fit prototypes to: give at least one labelled photo")
@@ -242,7 +244,7 @@ def linear_probe(
     images: Tensor,  # [S, d]
     labels: Tensor,  # [S]
     text: Tensor,  # [C, d]
-    settings: FitSettings,
+    settings: FitSettings | SettingsSource = None,
 ) -> PrototypeFit:
     """Prototypes fitted to true labels."""
     return fit_prototypes(images, F.one_hot(labels, len(text)).to(images), text, settings)

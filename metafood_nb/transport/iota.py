@@ -16,8 +16,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..arrays import class_numbers, positive_scale
+from .._arrays import class_numbers, positive_scale
 from ..errors import MetaFoodError, MetaFoodWarning
+from ..settings import SettingsSource, read_section
 from .fitting import FitSettings, PrototypeFit, fit_prototypes
 from metafood_nb.transport.sinkhorn import (
     Transport,
@@ -56,6 +57,8 @@ class IotaFit:
     prototypes: Tensor  # [C, d]; the class embeddings where nothing was fitted
     transport: Transport  # with its iterations and residual
     fitting: PrototypeFit | None  # with its passes, loss and gradient norm; None if nothing was fitted
+    scale: float  # what a cosine to a prototype is multiplied by
+    offsets: Tensor  # [C], added to the logits
 
     @property
     def plan(self) -> Tensor:
@@ -63,13 +66,9 @@ class IotaFit:
         return self.transport.log_plan.exp()
 
 
-def predict_iota(
-    images: Tensor,  # [N, d]
-    prototypes: Tensor,  # [C, d]
-    settings: IotaSettings,
-) -> Tensor:
-    """Log-probabilities of any photos under fitted prototypes."""
-    return (images @ (prototypes / settings.temperature).T).log_softmax(1)
+def predict_iota(images: Tensor, prototypes: Tensor, scale: float | Tensor, offsets: Tensor) -> Tensor:
+    """[N, C] log-probabilities of any photos, from those parts of an `IotaFit`."""
+    return F.linear(images, scale * prototypes, offsets).log_softmax(1)
 
 # %% ../../nbs/transport/iota.ipynb #af2c741a
 Marginal = Literal["uniform", "empirical"] | Tensor
@@ -176,13 +175,14 @@ def fit_iota(
     images: Tensor,  # [N, d], unit rows; N may be 0 if there is support
     classes: Tensor,  # [C, d], unit rows
     logit_scale: float,  # 1 / ε
-    settings: IotaSettings,
+    settings: IotaSettings | SettingsSource = None,
     *,
     marginal: Marginal = "uniform",  # or [C] weights: the classes' expected shares of the queries
     support: tuple[Tensor, Tensor] | None = None,  # [S, d] and their class indices [S]
     logits: Tensor | None = None,  # [N, C], another classifier's, in place of the scaled cosines
 ) -> IotaFit:
     """Label a batch by transport, and fit prototypes that label it better."""
+    settings = read_section(IotaSettings, settings)
     examples, labels = _checked_support(support, classes)
     photos = torch.cat([images, examples])
     scores = _scores(photos, len(images), classes, logit_scale, logits)
@@ -197,7 +197,8 @@ def fit_iota(
     transport = transport_batch(scores, labels, marginal, strength, settings)
     del scores
     if not settings.adapt or len(classes) == 1 or (alike and not len(labels)):
-        return IotaFit(transport.log_plan[: len(images)], classes, transport, None)
+        answers = transport.log_plan[: len(images)]
+        return IotaFit(answers, classes, transport, None, logit_scale, transport.offsets)
 
     targets = pseudo_labels(transport.log_plan.exp(), labels, marginal, settings)
     fit = fit_prototypes(photos, targets, classes, settings)
@@ -206,8 +207,8 @@ def fit_iota(
         _warn(
             "some classes have no example, so IOTA will seldom choose them; add examples or unlabelled photos"
         )
-    answers = F.linear(images, fit.prototypes / settings.temperature, fit.offsets).log_softmax(1)
-    return IotaFit(answers, fit.prototypes, transport, fit)
+    answers = predict_iota(images, fit.prototypes, 1 / settings.temperature, fit.offsets)
+    return IotaFit(answers, fit.prototypes, transport, fit, 1 / settings.temperature, fit.offsets)
 
 # %% ../../nbs/transport/iota.ipynb #6de5a71d
 @dataclasses.dataclass(frozen=True)

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import MetaFoodError
+from ..settings import shipped
 from .inverse import hard_labels
 
 # %% ../../nbs/transport/sinkhorn.ipynb #24444313
@@ -44,8 +45,8 @@ def unbalanced_sinkhorn(
     logits: Tensor,  # [N, C]; -inf forbids a pair, and each row and column must allow one
     marginal: Tensor,  # [C], ν: positive, summing to 1
     strength: float,  # ρ = λ / ε, from 0 to inf
-    max_iterations: int,
-    tolerance: float,
+    max_iterations: int = shipped("iota", "sinkhorn_iterations", int),
+    tolerance: float = shipped("iota", "sinkhorn_tolerance"),
 ) -> Transport:
     """Entropic transport with fixed rows, and columns drawn towards `marginal`."""
     anchor = offsets = logits.new_zeros(logits.shape[1])

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..settings import shipped
 from .inverse import hard_labels
 
 # %% ../../nbs/transport/thresholds.ipynb #eda52655
@@ -38,7 +39,7 @@ BinaryRule = Literal["guarded", "normalised", "literal"]
 def keep_confident(
     plan: Tensor,  # [N, C]
     thresholds: Tensor,  # [C]
-    rule: BinaryRule,
+    rule: BinaryRule = shipped("iota", "binary_rule", str),
 ) -> Tensor:
     """Labels for the entries that pass their threshold; a row without one is all zeros."""
     labels = (plan > thresholds).to(plan.dtype)

@@ -29,6 +29,11 @@ def _in_percent(*axes: Any) -> None:
         axis.set_major_formatter(PercentFormatter(1))
 
 
+def _by(column: str, ax: Any) -> dict[str, Any]:
+    """Tell a column's values apart by shape as well as by colour."""
+    return {"hue": column, "style": column, "ax": ax, "zorder": 3}
+
+
 def _legend_above(ax: Any) -> None:
     sns.move_legend(ax, "lower center", bbox_to_anchor=(0.5, 1), ncol=4, title=None)
 
@@ -38,7 +43,7 @@ def interval_plot(frame: pd.DataFrame) -> Markup:
     with canvas(1 + 0.24 * len(frame)) as sheet:
         ax, rows = sheet.axes[0], np.arange(len(frame))
         ax.hlines(rows, frame["low"], frame["high"], color="#59636e", linewidth=1.2)
-        sns.scatterplot(frame, x="top1", y=rows, hue="group", style="group", s=60, zorder=3, ax=ax)
+        sns.scatterplot(frame, x="top1", y=rows, s=60, **_by("group", ax))
         ax.set_yticks(rows, map(tick, frame["name"]))
         ax.set(xlabel="Top-1 accuracy", ylim=(len(frame) - 0.4, -0.6))
         _in_percent(ax.xaxis)
@@ -52,17 +57,7 @@ def match_plot(panels: Mapping[str, pd.DataFrame]) -> Markup:
         for ax, (title, frame) in zip(sheet.axes, panels.items(), strict=True):
             height = frame["matched"] + np.random.default_rng(0).uniform(-0.25, 0.25, len(frame))
             looks = {"palette": {False: COLOURS[0], True: COLOURS[1]}, "markers": {False: "o", True: "D"}}
-            sns.scatterplot(
-                frame,
-                x="accuracy",
-                y=height,
-                hue="matched",
-                style="matched",
-                s=45,
-                legend=False,
-                ax=ax,
-                **looks,
-            )
+            sns.scatterplot(frame, x="accuracy", y=height, s=45, legend=False, **_by("matched", ax), **looks)
             sheet.hover(ax.collections[0], [f"{row.label}: {row.accuracy:.0%}" for row in frame.itertuples()])
             means = frame.groupby("matched")["accuracy"].mean()
             ax.vlines(means, means.index.astype(int) - 0.38, means.index.astype(int) + 0.38, color="#1d2329")
@@ -82,17 +77,7 @@ def class_plot(labels: Sequence[str], accuracies: Mapping[str, Sequence[float]])
     with canvas(1.1 + 0.21 * len(wide) if named else 6) as sheet:
         ax = sheet.axes[0]
         ax.hlines(range(1, len(wide) + 1), wide.min(axis=1), wide.max(axis=1), color="#aab2ba", linewidth=1)
-        sns.scatterplot(
-            frame,
-            x="accuracy",
-            y="rank",
-            hue="method",
-            style="method",
-            size="method",
-            sizes=(40, 110),
-            zorder=3,
-            ax=ax,
-        )
+        sns.scatterplot(frame, x="accuracy", y="rank", size="method", sizes=(40, 110), **_by("method", ax))
         names = [labels[row] for row in wide.index]
         tips = zip(names * len(accuracies), frame["accuracy"], strict=True)
         sheet.hover(ax.collections[-1], [f"{name}: {accuracy:.0%}" for name, accuracy in tips])
@@ -115,15 +100,7 @@ def shots_plot(frame: pd.DataFrame) -> Markup:
         ax, steps = sheet.axes[0], sorted(set(frame["shots"]))
         places = frame["shots"].map(steps.index)
         sns.lineplot(
-            frame,
-            x=places,
-            y="top1",
-            hue="method",
-            style="method",
-            markers=True,
-            markersize=7,
-            errorbar=None,
-            ax=ax,
+            frame, x=places, y="top1", markers=True, markersize=7, errorbar=None, **_by("method", ax)
         )
         ax.set_xticks(range(len(steps)), map(str, steps))
         ax.set(xlabel="Labelled photos for each class", ylabel="Top-1 on the other photos")
@@ -207,9 +184,7 @@ def risk_plot(frame: pd.DataFrame) -> Markup:
     """Rows of `method`, `coverage` and `risk`."""
     with canvas(3.3) as sheet:
         ax = sheet.axes[0]
-        sns.lineplot(
-            frame, x="coverage", y="risk", hue="method", style="method", estimator=None, linewidth=1.8, ax=ax
-        )
+        sns.lineplot(frame, x="coverage", y="risk", estimator=None, linewidth=1.8, **_by("method", ax))
         ax.axvline(0.8, color="#59636e", linestyle=":", linewidth=1)
         ax.set(
             xlabel="Coverage: the share of photos that are answered",
@@ -230,7 +205,7 @@ def comparison_plot(frame: pd.DataFrame) -> Markup:
     with canvas(1.1 + 0.6 * len(runs)) as sheet:
         ax = sheet.axes[0]
         ax.hlines(rows, frame["low"], frame["high"], color="#59636e", linewidth=1)
-        sns.scatterplot(frame, x="top1", y=rows, hue="method", style="method", s=55, zorder=3, ax=ax)
+        sns.scatterplot(frame, x="top1", y=rows, s=55, **_by("method", ax))
         ax.set_yticks(range(len(runs)), ["\n".join(map(tick, run.split("\n"))) for run in runs])
         ax.set_yticks(np.arange(1, len(runs)) - 0.5, minor=True)
         ax.grid(False, axis="y")

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 
 import pandas as pd
 
-from ..atomic import atomic_path, check_destination
+from .._atomic import atomic_path, check_destination
 from ..inputs.photos import Photo
 from ..settings import SettingsSource
 from .tables import TABLE_SUFFIXES, write_table

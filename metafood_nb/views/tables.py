@@ -12,7 +12,7 @@ import unicodedata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..atomic import atomic_path
+from .._atomic import atomic_path
 from ..inputs.tables import FORMULA_START
 
 if TYPE_CHECKING:

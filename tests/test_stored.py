@@ -1,0 +1,70 @@
+"""What users stored with each release still opens. `stored/write.py` wrote the folders."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from metafood_nb import Recognizer, evaluate
+from metafood_nb.encoders.encoder import Encoder
+from metafood_nb.encoders.files import read_embeddings
+from metafood_nb.inputs.photos import find_photos
+
+STORED = Path(__file__).parent / "stored" / "0.1"
+MODEL = {"backbone": "local-dir:backbone", "precision": "exact"}
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    monkeypatch.setenv("METAFOOD_CACHE", str(tmp_path / "stored/cache"))
+
+
+@pytest.mark.parametrize("name", [path.stem for path in sorted(STORED.glob("recognizers/*.csv"))])
+def test_a_recognizer_answers_as_it_did_and_saves_again(name):
+    then, loaded = (
+        pd.read_csv(f"recognizers/{name}.csv", keep_default_na=False),
+        Recognizer.load(f"recognizers/{name}"),
+    )
+    now = loaded.predict("photos").to_frame()
+    assert now["label"].tolist() == then["label"].tolist()
+    assert set(then.columns) <= set(now.columns)
+    if name.startswith("iota") and name != "iota-one-photo":  # whose confidence was at the wrong temperature
+        np.testing.assert_allclose(now["confidence"], pd.to_numeric(then["confidence"]), atol=1e-3)
+    loaded.save("again")
+    pd.testing.assert_frame_equal(Recognizer.load("again").predict("photos").to_frame(), now)
+
+
+def test_an_iota_fit_on_one_photo_regains_zero_shots_confidence():
+    loaded = Recognizer.load("recognizers/iota-one-photo")
+    scale, classes = loaded._fitted.logit_scale, loaded._fitted.classes.embeddings
+    expected = (scale * read_embeddings("dataset.npz").images @ classes.T).softmax(1).amax(1)
+    np.testing.assert_allclose(loaded.predict("dataset.npz").to_frame()["confidence"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("file", ["photos.parquet", "shards", "dataset.npz"])
+def test_an_embedding_file_stands_for_its_photos(file):
+    stored, fresh = read_embeddings(file), Encoder(**MODEL).encode_photos(find_photos("photos"))
+    rows = [fresh.paths.index(path) for path in stored.paths]
+    np.testing.assert_allclose(stored.images, fresh.images[rows], atol=1e-3)
+    assert len(rows) - len(stored.errors) == 15
+    assert evaluate(file, "zero-shot", **MODEL)["methods"]["zero-shot"]["nll"] == pytest.approx(
+        evaluate("photos", "zero-shot", **MODEL)["methods"]["zero-shot"]["nll"], abs=1e-2
+    )
+
+
+def test_the_cache_still_spares_the_model():
+    encoder = Encoder(**MODEL)
+    assert encoder.encode_photos(find_photos("photos")).readable.sum() == 15
+    assert encoder.encode_prompts(["a photo of pesto, a type of food."]).any()
+    assert "towers" not in vars(encoder)
+
+
+def test_an_answer_table_with_a_correction_is_support():
+    table = pd.read_csv("recognizers/auto.csv", keep_default_na=False)
+    table.loc[0, "correct_label"] = "corba"
+    table.to_csv("corrected.csv", index=False)
+    answers = Recognizer(["borscht", "corba", "pesto"], **MODEL).predict("photos", "corrected.csv").to_frame()
+    assert answers.loc[0, ["label", "confidence"]].tolist() == ["corba", 1]
