@@ -22,6 +22,7 @@ book:
     - part: "Background"
       chapters:
         - primer.ipynb
+        - notation.ipynb
     - part: "MetaFood: the words"
       chapters:
         - scoring.ipynb
@@ -131,6 +132,7 @@ book:
         - recognition/experiment.ipynb
         - metrics/summary.ipynb
         - views/tables.ipynb
+        - views/teaching.ipynb
         - views/page.ipynb
         - views/gallery.ipynb
         - views/plots.ipynb

@@ -1523,4 +1523,14 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                           'metafood_nb.views.tables.printable': ( 'views/tables.html#printable',
                                                                                   'metafood_nb/views/tables.py'),
                                           'metafood_nb.views.tables.write_table': ( 'views/tables.html#write_table',
-                                                                                    'metafood_nb/views/tables.py')}}}
+                                                                                    'metafood_nb/views/tables.py')},
+            'metafood_nb.views.teaching': { 'metafood_nb.views.teaching._pictures': ( 'views/teaching.html#_pictures',
+                                                                                      'metafood_nb/views/teaching.py'),
+                                            'metafood_nb.views.teaching._publish': ( 'views/teaching.html#_publish',
+                                                                                     'metafood_nb/views/teaching.py'),
+                                            'metafood_nb.views.teaching.canvas': ( 'views/teaching.html#canvas',
+                                                                                   'metafood_nb/views/teaching.py'),
+                                            'metafood_nb.views.teaching.show': ( 'views/teaching.html#show',
+                                                                                 'metafood_nb/views/teaching.py'),
+                                            'metafood_nb.views.teaching.slider': ( 'views/teaching.html#slider',
+                                                                                   'metafood_nb/views/teaching.py')}}}
