@@ -134,6 +134,7 @@ book:
         - views/tables.ipynb
         - views/teaching.ipynb
         - views/page.ipynb
+        - views/thumbnails.ipynb
         - views/gallery.ipynb
         - views/plots.ipynb
         - views/plots_svg.ipynb

@@ -55,5 +55,5 @@ def test_a_thumbnail_is_upright_and_carries_no_metadata(tmp_path):
     exif.update({0x0112: 6, 0x010F: "private"})  # turned a quarter; the camera's maker
     picture.save(tmp_path / "1.jpg", exif=exif, comment="private")
     (small,) = thumbnails(gallery_page(rows("ok"), [Photo.at(tmp_path / "1.jpg")]))
-    assert small.getpixel((200, 10))[0] < 50 and small.getpixel((10, 200))[0] > 200
+    assert small.getpixel((54, 10))[0] < 50 and small.getpixel((10, 54))[0] > 200
     assert not small.getexif() and "comment" not in small.info
