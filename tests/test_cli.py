@@ -136,6 +136,7 @@ def test_every_kind_of_input_gives_the_same_answers(
     [
         ((), "missing", "does not exist"),
         ((), "empty", "no photos"),
+        ((), "typo.csv", "--keep"),
         (("--backbone", "resnet"), "dishes", "unknown backbone"),
         (("--backbone", "ViT-B-32:nobody"), "dishes", "open_clip has no"),
         (("--backbone", "empty"), "dishes", "not an open_clip model"),

@@ -10,11 +10,12 @@ import functools
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from ..errors import MetaFoodError
@@ -40,6 +41,9 @@ PHOTO_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".heic", ".heif", ".avif", ".tif", ".tiff", ".bmp"}
     | {".gif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
 )
+
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".json", ".jsonl", ".parquet")
 
 
 def is_litter_name(name: str) -> bool:
@@ -80,6 +84,11 @@ def photos_under(paths: Iterable[Path]) -> list[Photo]:
     for path in paths:
         if not os.path.lexists(path):
             raise MetaFoodError(f"{path} does not exist; give a photo or a folder of photos")
+        if path.suffix.lower() in _TABLE_SUFFIXES and path.is_file() and not looks_like_photo(path):
+            raise MetaFoodError(
+                f"{path} is not a photo; give a table of answers to `keep=` or to `summary`, "
+                "and a list of dishes to `labels=`"
+            )
         found += _walk(path, visited, skipped) if path.is_dir() else [path]
     if skipped:
         log.info("Skipped %d that are not photos, such as %s", len(skipped), skipped[0])
@@ -112,12 +121,11 @@ def dataset_photos(dataset: Any, image_column: str | None = None) -> list[Photo]
 
 # %% ../../nbs/inputs/photos.ipynb #b6f4fccf
 def find_photos(inputs: Any) -> list[Photo]:
-    """The photos in a folder, a file, a PIL image, a `datasets.Dataset`, or a list of paths and images."""
-    if "datasets" in sys.modules and isinstance(inputs, sys.modules["datasets"].Dataset):
-        photos = dataset_photos(inputs)
+    """The photos in a `datasets.Dataset`, or in one or several paths, pictures, files, bytes or arrays."""
+    if (dataset := _as_dataset(inputs)) is not None:
+        photos = dataset_photos(dataset)
     else:
-        single = isinstance(inputs, str | os.PathLike | Image.Image) or not isinstance(inputs, Iterable)
-        items = [inputs] if single else list(inputs)
+        items = [inputs] if _is_single(inputs) else list(inputs)
         if all(isinstance(item, str | os.PathLike) for item in items):
             photos = photos_under(map(_as_path, items))
         else:
@@ -126,20 +134,80 @@ def find_photos(inputs: Any) -> list[Photo]:
         raise MetaFoodError("found no photos; give JPEG, PNG, WebP, HEIC, AVIF, TIFF, BMP or GIF files")
     return photos
 
-# %% ../../nbs/inputs/photos.ipynb #ea4d7d37
+# %% ../../nbs/inputs/photos.ipynb #6423cc41
 def _as_path(text: str | os.PathLike[str]) -> Path:
     if not os.fspath(text):
         raise MetaFoodError("a path is empty; give a photo or a folder of photos")
     return Path(text).expanduser()
 
 
-def _photos_of(item: object, position: int) -> list[Photo]:
+def _as_dataset(inputs: Any) -> Any:
+    if (datasets := sys.modules.get("datasets")) is None:
+        return None
+    if isinstance(inputs, datasets.IterableDataset | datasets.IterableDatasetDict):
+        raise MetaFoodError(
+            "a streaming dataset may never end; pass some photos of one split, "
+            'such as [row["image"] for row in split.take(1000)]'
+        )
+    if isinstance(inputs, datasets.DatasetDict):
+        if len(inputs) != 1:
+            splits = " or ".join(f'dataset["{split}"]' for split in inputs)
+            raise MetaFoodError(f"a DatasetDict holds several splits; pass one, such as {splits}")
+        [inputs] = inputs.values()
+    return inputs if isinstance(inputs, datasets.Dataset) else None
+
+
+def _is_single(inputs: Any) -> bool:
+    whole = (str, bytes, bytearray, memoryview, Mapping)
+    if isinstance(inputs, whole) or hasattr(inputs, "read") or not isinstance(inputs, Iterable):
+        return True
+    return getattr(inputs, "ndim", 0) in (2, 3)
+
+
+def _array_picture(array: Any) -> Image.Image:
+    pixels = np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
+    if pixels.ndim == 3 and pixels.shape[2] not in (1, 3, 4):
+        pixels = pixels.transpose(1, 2, 0)
+    white = 1 if pixels.dtype.kind == "f" else 255
+    shaped = pixels.size and pixels.ndim > 1 and pixels.shape[2:] in ((), (1,), (3,), (4,))
+    if not (shaped and pixels.dtype.kind in "uif" and 0 <= pixels.min() <= pixels.max() <= white):
+        raise MetaFoodError(
+            f"this {type(array).__name__} of shape {list(array.shape)} is not a photo; "
+            "give [height, width, 3] RGB pixels, as whole numbers up to 255 or fractions up to 1"
+        )
+    if pixels.dtype != np.uint8:
+        pixels = (pixels * (255 / white)).round().astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def _file_bytes(file: Any) -> bytes:
+    try:
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)  # a buffer that was just written stands at its end
+        content = file.read()
+    except (OSError, ValueError):
+        content = None
+    if not isinstance(content, bytes):
+        raise MetaFoodError(f'cannot read bytes from this {type(file).__name__}; give a file open as "rb"')
+    return content
+
+
+def _photos_of(item: Any, position: int) -> list[Photo]:
+    name = f"image {position}"
     if isinstance(item, Photo):
         return [item]
     if isinstance(item, Image.Image):
-        return [Photo(f"image {position}", item)]
+        return [Photo(name, item)]
     if isinstance(item, str | os.PathLike):
         return photos_under([_as_path(item)])
+    if isinstance(item, bytes | bytearray | memoryview):
+        return [Photo(name, functools.partial(bytes, bytes(item)))]
+    if hasattr(item, "read"):
+        name = Photo.at(Path(item.name)).name if isinstance(getattr(item, "name", None), str) else name
+        return [Photo(name, functools.partial(bytes, _file_bytes(item)))]
+    if hasattr(item, "__array__"):
+        return [Photo(name, _array_picture(item))]
     raise MetaFoodError(
-        f"cannot read photos from a {type(item).__name__}; give paths, PIL images or a Dataset"
+        f"cannot read photos from a {type(item).__name__}; "
+        "give paths, bytes, open files, PIL images, arrays or a Dataset"
     )

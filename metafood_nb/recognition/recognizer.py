@@ -6,6 +6,7 @@
 __all__ = ['SAVED_OPTIONS', 'Recognizer']
 
 # %% ../../nbs/recognition/recognizer.ipynb #0b712a1b
+import threading
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -86,17 +87,33 @@ class Recognizer:
         self._encoders = {backbone: Encoder.of(backbone, self.options)}
         self._unfitted: dict[str, Classifier] = {}  # by backbone
         self._fitted: Classifier | None = None
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            state = {name: vars(self)[name] for name in ("settings", "labels", "method", "_fitted")}
+            origin = self._encoder_for([]).origin if self._fitted else None
+            return state | {"options": replace(self.options, labels=self.labels), "origin": origin}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        origin = state.pop("origin")
+        vars(self).update(state, _encoders={}, _unfitted={}, _lock=threading.RLock())
+        if origin:
+            self._encoder_for([]).check(origin, "the pickled recognizer")
 
     def predict(self, photos: Any, support: SupportSource | None = None) -> Predictions:
         """A row for each photo. The recognizer does not change.
 
         Args:
-            photos: A folder, paths, PIL images, a `datasets.Dataset`, or embeddings or their file.
+            photos: A folder, paths, bytes, open files, PIL images, RGB arrays, a `datasets.Dataset`,
+                or embeddings or their file.
             support: Examples in a folder per dish, a table with corrections, or several. By default none.
         """
         if self._fitted and support is not None:
             raise MetaFoodError("a fitted recognizer takes no more support; fit it again with all of it")
-        return self._run(open_photos(photos), support, self._fitted)[0]
+        source = open_photos(photos)
+        with self._lock:
+            return self._run(source, support, self._fitted)[0]
 
     def fit_predict(self, photos: Any, support: SupportSource | None = None) -> Predictions:
         """`predict`, keeping what the batch and the support taught in place of any earlier fit."""
@@ -104,13 +121,15 @@ class Recognizer:
             raise MetaFoodError(f"{self.method.name} has nothing to keep; use auto, iota or iota-empirical")
         if photos is None and support is None:
             raise MetaFoodError("give photos, support or both to learn from")
-        predictions, encoder, taught = self._run([] if photos is None else open_photos(photos), support, None)
-        if taught.state is None:
-            raise MetaFoodError(
-                "no photo shows a listed dish, so there is nothing to learn; check the labels"
-            )
-        self.options, self._fitted = replace(self.options, backbone=encoder.backbone), taught
-        self._encoders = {encoder.backbone: encoder}
+        source = [] if photos is None else open_photos(photos)
+        with self._lock:
+            predictions, encoder, taught = self._run(source, support, None)
+            if taught.state is None:
+                raise MetaFoodError(
+                    "no photo shows a listed dish, so there is nothing to learn; check the labels"
+                )
+            self.options, self._fitted = replace(self.options, backbone=encoder.backbone), taught
+            self._encoders = {encoder.backbone: encoder}
         return predictions
 
     def fit(self, photos: Any = None, support: SupportSource | None = None) -> Self:
