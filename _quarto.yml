@@ -94,6 +94,8 @@ book:
         - inputs/photos.ipynb
         - inputs/decoding.ipynb
         - inputs/tables.ipynb
+        - inputs/menus.ipynb
+        - inputs/label_files.ipynb
         - inputs/labels.ipynb
         - inputs/labelled.ipynb
         - inputs/datasets.ipynb
@@ -127,6 +129,7 @@ book:
     - part: "Reference: outputs"
       chapters:
         - recognition/answering.ipynb
+        - recognition/label_list.ipynb
         - recognition/support.ipynb
         - recognition/table.ipynb
         - recognition/experiment.ipynb

@@ -108,7 +108,7 @@ def test_a_saved_dataset_keeps_its_order_and_loses_its_litter(dish_folders, tmp_
         for photo, label in zip(found.photos, found.labels, strict=True):
             assert photo.source() == (dish_folders / label / photo.name.split("/")[1]).read_bytes()
     with pytest.raises(MetaFoodError, match="`label_column=`"):
-        opened(whole, label_column="dish")
+        opened(whole.rename_column("label", "kind").cast_column("kind", datasets.Value("int64")))
 
 
 def test_a_mistyped_path_is_not_sent_to_the_hub(dish_folders, monkeypatch):

@@ -115,7 +115,7 @@ def test_accents_and_quotes_are_not_taken_for_garbling(tmp_path):
     assert [label.name for label in read(tmp_path, "a.txt", "\n".join(names))] == names
 
 
-def test_a_numbered_class_map_and_a_second_sheet_of_notes(tmp_path):
+def test_a_numbered_class_map_and_a_sheet_of_notes(tmp_path):
     assert [label.name for label in read(tmp_path, "a.csv", "label,name\n0,pizza\n1,plov")] == [
         "pizza",
         "plov",
@@ -123,7 +123,7 @@ def test_a_numbered_class_map_and_a_second_sheet_of_notes(tmp_path):
     book = openpyxl.Workbook()
     for name in NAMES:
         book.active.append([name])
-    book.create_sheet().append(["ok"])
+    book.create_sheet("Notes").append(["ok"])
     book.save(tmp_path / "a.xlsx")
     assert [label.name for label in read_labels(tmp_path / "a.xlsx", load_settings())] == NAMES
 

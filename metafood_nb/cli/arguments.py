@@ -55,9 +55,10 @@ _OPTIONS |= {
     "--overwrite": {"action": "store_true", "help": "replace an existing output"},
     "--json": {"action": "store_true", "help": "print JSON"},
 }
-_TEXT = ("--labels", "--cuisine", "--template", "--no-lexicon", "--kb")
+_TABLE = ("--sheet", "--label-column")
+_TEXT = ("--labels", *_TABLE, "--cuisine", "--template", "--no-lexicon", "--kb")
 _MODEL = ("--backbone", "--device", "--precision", "--settings")
-_DATASET = ("--split", "--image-column", "--label-column", "--limit", "--seed")
+_DATASET = ("--split", "--image-column", "--limit", "--seed")
 _PHOTOS_HELP = "photos, folders of photos, or files from `metafood embed`"
 _DATASET_HELP = (
     "class folders, a table of path and label, a Hugging Face id, embeddings, turk, cafd or food101"

@@ -44,6 +44,7 @@ def _classify(
     **options: Any,
 ) -> None:
     from metafood_nb.inputs.labelled import read_support
+    from metafood_nb.inputs.tables import TableChoice
     from metafood_nb.recognition.recognizer import Recognizer
     from metafood_nb.recognition.saving import check_save_folder
     from metafood_nb.views.predictions import OUTPUT_SUFFIXES
@@ -65,7 +66,8 @@ def _classify(
         recognizer = Recognizer.load(load, **options)
     else:
         if support and "labels" not in options and any(Path(path).is_dir() for path in support):
-            options["labels"] = read_support(support).class_names
+            choice = TableChoice(options.get("sheet"), options.get("label_column"))
+            options["labels"] = read_support(support, choice).class_names
             log.info("Without --labels, the dishes are those of the support's folders")
         recognizer = Recognizer(**options)
     result = recognizer.fit_predict(photos, support) if save else recognizer.predict(photos, support)

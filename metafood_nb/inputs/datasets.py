@@ -19,6 +19,7 @@ from ..errors import MetaFoodError, first_line
 from .labelled import LabelledPhotos, choose_split, read_labelled
 from .options import Options, is_hub_id
 from .photos import PHOTO_SUFFIXES, dataset_photos, is_litter_name
+from .tables import TableChoice
 from ..settings import Settings, load_settings
 
 log = logging.getLogger(__name__)
@@ -62,25 +63,26 @@ def _load(source: str) -> Any:
         ) from None
 
 
-def _label_column(dataset: Any, wanted: str | None) -> str:
+def _label_column(dataset: Any, choice: TableChoice) -> str:
     import datasets
 
+    wanted = choice.column(dataset.features, "the dataset")
     typed = [name for name, kind in dataset.features.items() if isinstance(kind, datasets.ClassLabel)]
     named = [name for name in dataset.features if name.casefold() in ("label", "labels", "class", "dish")]
     candidates = [wanted] if wanted else typed if len(typed) == 1 else named
-    if len(candidates) != 1 or candidates[0] not in dataset.features:
+    if len(candidates) != 1:
         raise MetaFoodError(
             f"name the label column with `label_column=`; the dataset has {dataset.column_names}"
         )
     return str(candidates[0])
 
 
-def _from_hugging_face(dataset: Any, options: Options, where: object) -> LabelledPhotos:
+def _from_hugging_face(dataset: Any, options: Options, choice: TableChoice, where: object) -> LabelledPhotos:
     if isinstance(dataset, dict):
         split = choose_split(list(dataset), options.split, where)
         log.info("Using the split %s of %s", split, where)
         dataset = dataset[split]
-    column = _label_column(dataset, options.label_column)
+    column = _label_column(dataset, choice)
     names, values = getattr(dataset.features[column], "names", None), list(dataset.with_format(None)[column])
     if names:
         values = [names[value] if value is not None and value >= 0 else None for value in values]
@@ -93,29 +95,38 @@ def _from_hugging_face(dataset: Any, options: Options, where: object) -> Labelle
         for row, photo in enumerate(photos)
         if not any(map(is_litter_name, [values[row], *photo.name.split("/")]))
     ]
-    return LabelledPhotos([photos[row] for row in kept], [values[row] for row in kept], class_names)
+    return LabelledPhotos(
+        [photos[row] for row in kept],
+        [values[row] for row in kept],
+        class_names,
+        f"{where}, column {column!r}",
+    )
 
 # %% ../../nbs/inputs/datasets.ipynb #404f96a5
-def open_dataset(source: Any, options: Options) -> LabelledPhotos:
+def open_dataset(source: Any, options: Options, choice: TableChoice | None = None) -> LabelledPhotos:
     """A path, a preset's name, a Hugging Face id or a `datasets` object, as labelled photos."""
+    choice = choice or TableChoice(options.sheet, options.label_column)
     preset = find_preset(source, load_settings(options.settings))
     if "datasets" in sys.modules and isinstance(source, sys.modules["datasets"].Dataset | dict):
-        whole = _from_hugging_face(source, options, "the dataset")
+        whole = _from_hugging_face(source, options, choice, "the dataset")
     elif not isinstance(source, str | os.PathLike):
         raise MetaFoodError(f"cannot read a dataset from a {type(source).__name__}; give a path or a name")
     elif preset:
-        whole = _from_hugging_face(_load(preset.repository), options, source)
+        whole = _from_hugging_face(_load(preset.repository), options, choice, source)
         options = replace(options, limit=options.limit or preset.limit or None)
     elif _is_datasets_folder(path := Path(source).expanduser()) or is_hub_id(source):
-        whole = _from_hugging_face(_load(path.as_posix()), options, source)
+        whole = _from_hugging_face(_load(path.as_posix()), options, choice, source)
     else:
-        whole = read_labelled(path, options.split)
+        whole = read_labelled(path, options.split, choice=choice)
     rows = chosen_rows(len(whole.photos), options)
     if preset and (len(whole.class_names), len(rows)) != (preset.classes, preset.photos):
         message = "%s gives %d classes and %d photos here; published figures are for %d and %d"
         log.warning(message, source, len(whole.class_names), len(rows), preset.classes, preset.photos)
     return LabelledPhotos(
-        [whole.photos[row] for row in rows], [whole.labels[row] for row in rows], whole.class_names
+        [whole.photos[row] for row in rows],
+        [whole.labels[row] for row in rows],
+        whole.class_names,
+        whole.place,
     )
 
 # %% ../../nbs/inputs/datasets.ipynb #3a58a442

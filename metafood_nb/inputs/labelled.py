@@ -16,9 +16,10 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from ..errors import MetaFoodError
+from .label_files import NAME_COLUMNS, label_column
 from .labels import label_key
 from .photos import PHOTO_SUFFIXES, Photo, is_litter, photos_under
-from .tables import find_table, read_grids
+from .tables import TableChoice, find_table, read_grids
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class LabelledPhotos:
     photos: list[Photo]
     labels: list[str]  # one for each photo
     class_names: list[str]
+    place: str = ""  # where the labels were read, for messages
 
 
 SupportSource = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -111,12 +113,14 @@ def read_class_folders(root: Path, split: str | None, preferred: Sequence[str]) 
     ):
         log.warning("Left out %d photos that are in no class's folder, such as %s", len(loose), loose[0].name)
     photos = [photo for members in classes.values() for photo in members]
-    return LabelledPhotos(photos, [name for name, members in classes.items() for _ in members], list(classes))
+    return LabelledPhotos(
+        photos, [name for name, members in classes.items() for _ in members], list(classes), str(folder)
+    )
 
 # %% ../../nbs/inputs/labelled.ipynb #d2df70c4
 _PATH_COLUMNS: tuple[str, ...] = ("path", "file", "filename", "file_name", "filepath", "file_path")
 _PATH_COLUMNS += ("image", "image_path", "photo")
-_LABEL_COLUMNS = ("correct_label", "label", "class", "dish", "category")
+_LABEL_COLUMNS = ("correct_label", *NAME_COLUMNS, "category")
 
 
 def _locate(text: str, folders: Sequence[Path]) -> Path:
@@ -130,55 +134,69 @@ def _locate(text: str, folders: Sequence[Path]) -> Path:
     return found[0] if found else folders[0] / slashed
 
 
-def read_label_table(table: Path, split: str | None, preferred: Sequence[str]) -> LabelledPhotos:
+def read_label_table(
+    table: Path, split: str | None, preferred: Sequence[str], choice: TableChoice
+) -> LabelledPhotos:
     """The rows of a table of `path` and `label`, or the corrected rows of a table that `classify` wrote."""
-    rows = find_table(
+    read = find_table(
         read_grids(table),
         (*_PATH_COLUMNS, *_LABEL_COLUMNS, "split", "confidence", "status"),
         lambda found: not found.isdisjoint(_PATH_COLUMNS) and not found.isdisjoint(_LABEL_COLUMNS),
         table,
+        choice,
     )
-    if not rows:
-        raise MetaFoodError(f"{table} needs the columns `path` and `label`, and at least one row")
-    path_column, label_column = (
-        next(name for name in names if name in rows[0]) for names in (_PATH_COLUMNS, _LABEL_COLUMNS)
-    )
-    folders = [table.parent, Path()]
-    if label_column == "correct_label" or {"confidence", "status"} <= rows[0].keys():
+    if not read:
+        raise MetaFoodError(
+            f"{table} needs the columns `path` and `label`, and at least one row; "
+            "or name its labels with `label_column=`"
+        )
+    rows, folders = list(read), [table.parent, Path()]
+    path_column = next(name for name in _PATH_COLUMNS if name in rows[0])
+    is_answers = "correct_label" in rows[0] or {"confidence", "status"} <= rows[0].keys()
+    candidates = [name for name in NAME_COLUMNS if name in rows[0]] or ["category"]
+    column = "correct_label" if is_answers else label_column(read, candidates, [*_PATH_COLUMNS, "split"])
+    if is_answers:
         rows = [row for row in rows if row.get("correct_label")]
         folders.reverse()  # `classify` wrote the paths as it was given them
         if not rows:
             raise MetaFoodError(f"{table} has no corrections; fill in `correct_label` for some rows")
-    if split or ("split" in rows[0] and label_column != "correct_label"):
+    if split or ("split" in rows[0] and not is_answers):
         chosen = choose_split({row["split"] for row in rows if row.get("split")}, split, table, preferred)
         log.info("Using the split %s of %s", chosen, table)
         rows = [row for row in rows if row["split"].casefold() == chosen.casefold()]
     spellings: dict[str, str] = {}
     labels: dict[Path, str] = {}
     for row in rows:
-        if not row[path_column] or not row[label_column]:
+        if not row[path_column] or not row[column]:
             raise MetaFoodError(
-                f"{table}: the row of {row[path_column] or row[label_column]!r} lacks a path or a label"
+                f"{table}: the row of {row[path_column] or row[column]!r} lacks a path or a label"
             )
-        label = spellings.setdefault(label_key(row[label_column]), row[label_column])
+        label = spellings.setdefault(label_key(row[column]), row[column])
         if labels.setdefault(_locate(row[path_column], folders), label) != label:
             raise MetaFoodError(f"{table} gives {row[path_column]} two labels; keep one")
     return LabelledPhotos(
-        [Photo.at(path) for path in labels], list(labels.values()), sorted(spellings.values())
+        [Photo.at(path) for path in labels],
+        list(labels.values()),
+        sorted(spellings.values()),
+        f"{read.place}, column {read.headings[column]!r}",
     )
 
 # %% ../../nbs/inputs/labelled.ipynb #fa16affc
-def read_labelled(path: Path, split: str | None = None, preferred: Sequence[str] = SPLITS) -> LabelledPhotos:
+def read_labelled(
+    path: Path, split: str | None = None, preferred: Sequence[str] = SPLITS, choice: TableChoice | None = None
+) -> LabelledPhotos:
     """A folder per class, with or without split folders above, or a table."""
     if not path.exists():
         raise MetaFoodError(f"{path} does not exist; give a folder with a folder for each dish, or a table")
-    return (read_class_folders if path.is_dir() else read_label_table)(path, split, preferred)
+    if path.is_dir():
+        return read_class_folders(path, split, preferred)
+    return read_label_table(path, split, preferred, choice or TableChoice())
 
 
-def read_support(sources: SupportSource) -> LabelledPhotos:
+def read_support(sources: SupportSource, choice: TableChoice | None = None) -> LabelledPhotos:
     """Folders and tables of examples, joined. Of a split dataset they are the training photos."""
     paths = [sources] if isinstance(sources, str | os.PathLike) else sources
-    parts = [read_labelled(Path(path).expanduser(), preferred=SPLITS[::-1]) for path in paths]
+    parts = [read_labelled(Path(path).expanduser(), None, SPLITS[::-1], choice) for path in paths]
     labels = {photo: label for part in parts for photo, label in zip(part.photos, part.labels, strict=True)}
     names = {label_key(name): name for part in reversed(parts) for name in part.class_names}
     return LabelledPhotos(list(labels), list(labels.values()), sorted(names.values()))

@@ -36,6 +36,10 @@ class Options:
         "Python a list. By default a dataset's classes, or else the whole lexicon.",
         os.PathLike | Iterable,
     )
+    sheet: str | None = _option("The sheet to read in a workbook. By default the only one that fits.")
+    label_column: str | None = _option(
+        "The column of dishes in a table or a Hugging Face dataset. By default found by name or type."
+    )
     cuisine: str | None = _option("A cuisine, country or region. By default the list implies one.")
     template: str | None = _option("Exactly this prompt, with {} for the name. By default several are mixed.")
     lexicon: bool = _option("Describe each dish with the lexicon, which is the default.", bool, True)
@@ -55,8 +59,7 @@ class Options:
         str | os.PathLike | Mapping | Settings,
     )
     split: str | None = _option("The split to use. By default test, or else validation.")
-    image_column: str | None = _option("A Hugging Face dataset's photos. By default found by type.")
-    label_column: str | None = _option("A Hugging Face dataset's labels. By default found by type.")
+    image_column: str | None = _option("A dataset's column of photos. By default found by name or type.")
     limit: int | None = _option("Use a random subset of this many photos. By default all.", Integral)
     seed: int = _option("For subsets, draws and intervals; 0 by default.", Integral, 0)
 

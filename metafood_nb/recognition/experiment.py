@@ -26,13 +26,15 @@ from ..encoders.sources import backbone_for
 from ..errors import MetaFoodError
 from ..inputs.datasets import chosen_rows, find_preset, open_dataset
 from ..inputs.labelled import labels_of_paths
-from ..inputs.labels import class_indices, read_labels
+from ..inputs.labels import class_indices
 from ..inputs.options import Options
 from ..inputs.photos import Photo
+from ..inputs.tables import TableChoice
 from ..knowledge.matching import ground
 from ..methods import Method
 from ..metrics.regimes import draw_batch, draw_support
 from .answering import Classifier
+from .label_list import announce, read_label_list
 from .support import readable_part
 from ..settings import load_settings
 
@@ -65,15 +67,19 @@ class Experiment:
         preset = find_preset(dataset, self.settings)
         self.options = replace(options, cuisine=options.cuisine or (preset and preset.cuisine) or None)
         self._source: list[Photo] | Embeddings
+        tables, place = TableChoice(options.sheet, options.label_column), self.name
         if isinstance(dataset, Embeddings) or is_embedding_file(dataset):
             file = dataset.checked() if isinstance(dataset, Embeddings) else read_embeddings(dataset)
             self._source, names, class_names = _labelled_rows(file, options, self.name)
         else:
-            labelled = open_dataset(dataset, options)
+            labelled = open_dataset(dataset, options, tables)
+            place = labelled.place
             self._source, names, class_names = labelled.photos, labelled.labels, labelled.class_names
-        self.label_list = read_labels(
-            class_names if options.labels is None else options.labels, self.settings
+        self.label_list = read_label_list(
+            class_names if options.labels is None else options.labels, options, tables
         )
+        self.label_list.place = place if options.labels is None else self.label_list.place
+        tables.check_used()
         class_names = [label.name for label in self.label_list]
         labels = torch.tensor(class_indices(names, class_names, self.name))
 
@@ -97,6 +103,7 @@ class Experiment:
         # The paths in someone's file of embeddings must not pull this machine's photos into a page.
         found = self._source if isinstance(self._source, list) else []
         self.photos = [photo for row, photo in enumerate(found) if row not in encoded.errors]
+        announce(self.label_list, self.options, names_count=not self._stored)
 
     @functools.cached_property
     def encoder(self) -> Encoder:

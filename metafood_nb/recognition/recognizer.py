@@ -17,11 +17,13 @@ from ..encoders.encoder import Encoder
 from ..encoders.sources import backbone_for, open_photos
 from ..errors import MetaFoodError
 from ..inputs.labelled import SupportSource, read_support
-from ..inputs.labels import LabelSource, class_indices, read_labels
+from ..inputs.labels import LabelSource, class_indices
 from ..inputs.options import Options, PathSource, Precision
 from ..inputs.photos import Photo
+from ..inputs.tables import TableChoice
 from ..methods import MethodSource, find_method, require_support
 from .answering import Classifier
+from .label_list import announce, read_label_list
 from .saving import check_save_folder, read_saved, write_saved
 from .support import encode_support
 from .table import answer_table
@@ -49,6 +51,9 @@ class Recognizer:
         labels: The dishes: a file with a name on each line, a table of label, aliases and description, or in
             Python a list. By default a dataset's classes, or else the whole lexicon.
         cuisine: A cuisine, country or region. By default the list implies one.
+        sheet: The sheet to read in a workbook. By default the only one that fits.
+        label_column: The column of dishes in a table or a Hugging Face dataset. By default found by name or
+            type.
         backbone: siglip2-b16, clip-b32, clip-b16, clip-rn50, laion-b32, MODEL:TAG, hf-hub:ID or a folder. By
             default that of an embedding file, or else siglip2-b16.
         template: Exactly this prompt, with {} for the name. By default several are mixed.
@@ -67,6 +72,8 @@ class Recognizer:
         labels: LabelSource | None = None,
         cuisine: str | None = None,
         *,
+        sheet: str | None = None,
+        label_column: str | None = None,
         method: MethodSource = "auto",
         backbone: str | None = None,
         template: str | None = None,
@@ -80,7 +87,8 @@ class Recognizer:
     ) -> None:
         self.options = Options.among(locals())
         self.settings = _with_thresholds(load_settings(self.options.settings), unsure_below, unknown_above)
-        self.labels = None if labels is None else read_labels(labels, self.settings)
+        self.tables = TableChoice(sheet, label_column)
+        self.labels = None if labels is None else read_label_list(labels, self.options, self.tables)
         self.method = find_method(method, self.settings)
         if labels is None and (self.method.banks or template is not None or not lexicon):
             raise MetaFoodError("`template=`, `lexicon=False` and MetaFood's methods need `labels=`")
@@ -91,7 +99,7 @@ class Recognizer:
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            state = {name: vars(self)[name] for name in ("settings", "labels", "method", "_fitted")}
+            state = {name: vars(self)[name] for name in ("settings", "tables", "labels", "method", "_fitted")}
             origin = self._encoder_for([]).origin if self._fitted else None
             return state | {"options": replace(self.options, labels=self.labels), "origin": origin}
 
@@ -184,10 +192,14 @@ class Recognizer:
     ) -> tuple[Predictions, Encoder, Classifier]:
         if support is not None:
             require_support(self.method)
-        labelled, encoder = None if support is None else read_support(support), self._encoder_for(source)
+        labelled = None if support is None else read_support(support, self.tables)
+        self.tables.check_used()
+        encoder, is_first = self._encoder_for(source), not (classifier or self._unfitted)
         classifier = classifier or self._classifier_for(encoder)
         names = [label.name for label in classifier.classes.labels] if labelled else []
         numbers = class_indices(labelled.labels, names, "the support") if labelled else []  # before the wait
+        if self.labels and is_first:
+            announce(self.labels, self.options)
         photos = encoder.embed(source)
         if labelled:
             classifier = replace(

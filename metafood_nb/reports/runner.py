@@ -104,6 +104,7 @@ def report(
     settings: SettingsSource = None,
     split: str | None = None,
     image_column: str | None = None,
+    sheet: str | None = None,
     label_column: str | None = None,
     limit: int | None = None,
     seed: int = 0,
@@ -127,8 +128,10 @@ def report(
         precision: exact, auto (the default) or fast.
         settings: Changes to settings.ini: a file, or in Python a dictionary by section. By default none.
         split: The split to use. By default test, or else validation.
-        image_column: A Hugging Face dataset's photos. By default found by type.
-        label_column: A Hugging Face dataset's labels. By default found by type.
+        image_column: A dataset's column of photos. By default found by name or type.
+        sheet: The sheet to read in a workbook. By default the only one that fits.
+        label_column: The column of dishes in a table or a Hugging Face dataset. By default found by name or
+            type.
         limit: Use a random subset of this many photos. By default all.
         seed: For subsets, draws and intervals; 0 by default.
     """
