@@ -16,6 +16,7 @@ book:
         - guides/datasets.ipynb
         - guides/reports.ipynb
         - guides/own-method.ipynb
+        - guides/review.ipynb
         - guides/few-shot.ipynb
         - guides/lexicon.ipynb
         - guides/scale.ipynb

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -74,6 +75,16 @@ def dish_folders(tmp_path, make_picture):
         for copy in range(4):
             make_picture(10 * number + copy, tint=tint).save(root / dish / f"{copy}.jpg")
     return root
+
+
+@pytest.fixture(scope="module")  # Playwright holds the thread's event loop, which other modules need
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    if (program := shutil.which("chromium")) is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

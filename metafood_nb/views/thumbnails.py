@@ -28,8 +28,11 @@ class GallerySettings:
     """How large the pictures of a gallery and of a report are."""
 
     section: ClassVar[str] = "gallery"
-    page_photos: int
-    notebook_photos: int
+    page_megapixels: float
+    notebook_megapixels: float
+    doubtful_share: float
+    smallest_side: int
+    largest_side: int
     thumbnail_side: int
 
     def __post_init__(self) -> None:
