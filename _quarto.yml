@@ -64,6 +64,7 @@ book:
         - metrics/selective.ipynb
         - metrics/intervals.ipynb
         - metrics/regimes.ipynb
+        - metrics/meals.ipynb
     - part: "Results"
       chapters:
         - results/accuracy.ipynb
@@ -99,6 +100,7 @@ book:
         - inputs/label_files.ipynb
         - inputs/labels.ipynb
         - inputs/labelled.ipynb
+        - inputs/meals.ipynb
         - inputs/datasets.ipynb
         - encoders/sources.ipynb
         - arrays.ipynb
@@ -126,6 +128,7 @@ book:
         - encoders/converted.ipynb
         - encoders/quantising.ipynb
         - encoders/tokens.ipynb
+        - encoders/windows.ipynb
         - encoders/cluster.ipynb
     - part: "Reference: outputs"
       chapters:

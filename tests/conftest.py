@@ -55,6 +55,31 @@ def tiny_backbone(make_backbone):
 
 
 @pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    """As `tiny_backbone`, but with attention pooling over a 14 by 14 grid."""
+    import open_clip
+    import safetensors.torch
+    import torch
+
+    vision = {"image_size": 56, "timm_model_name": "vit_base_patch16_siglip_224", "timm_pool": "map"}
+    sizes = {"img_size": 56, "patch_size": 4, "embed_dim": 32, "depth": 2, "num_heads": 2}
+    vision |= {"timm_proj": "none", "timm_model_kwargs": sizes}
+    config = {
+        "model_cfg": TINY_CONFIG["model_cfg"] | {"vision_cfg": vision},
+        "preprocess_cfg": TINY_CONFIG["preprocess_cfg"] | {"resize_mode": "squash"},
+    }
+    folder = tmp_path_factory.mktemp("siglip")
+    (folder / "open_clip_config.json").write_text(json.dumps(config))
+    torch.manual_seed(0)
+    model = open_clip.CLIP(**config["model_cfg"])
+    for weight in model.visual.parameters():  # the initial weights are too small for attention to matter
+        if weight.ndim == 2:
+            torch.nn.init.normal_(weight, std=0.2)
+    safetensors.torch.save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def make_picture():
     """A smooth, lopsided picture: it survives compression, and shows if it is turned."""
 

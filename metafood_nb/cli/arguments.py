@@ -47,6 +47,7 @@ _OPTIONS |= {
         "action": "store_false",
         "help": "use the names without descriptions",
     },
+    "--multi": {"action": "store_true", "help": "for meals: every dish in a photo, each with a box"},
     "--method": {
         "metavar": "NAME",
         "help": "auto (default), zero-shot, iota, iota-empirical, one of MetaFood's, or module:function",
@@ -139,7 +140,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     embed = command(
-        "embed", "store photos' embeddings, to use in place of the photos", (*_MODEL, "--overwrite")
+        "embed",
+        "store photos' embeddings, to use in place of the photos",
+        (*_MODEL, "--multi", "--overwrite"),
     )
     embed.add_argument("photos", nargs="+", metavar="PHOTOS", help="photos, or folders of photos")
     embed.add_argument(

@@ -262,6 +262,7 @@ def embed_on_ray(
     device: str | None = None,  # of the workers; by default the cluster's GPUs, if it has any
     precision: str = "auto",
     settings: SettingsSource = None,
+    multi: bool = False,
 ) -> None:
     """Encode photos on Ray into a folder that holds each exactly once, or leave `out` as it was."""
     if not photos:
@@ -273,6 +274,7 @@ def embed_on_ray(
         "device": device,
         "precision": precision,
         "settings": checked.settings,
+        "multi": multi,
     }
     # Workers have their own working folder.
     photos = [

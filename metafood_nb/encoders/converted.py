@@ -104,7 +104,8 @@ class ConvertedTower:
                 model = import_openvino().convert_model(traced, example_input=example, input=shape)
                 self._compile(model, dtype)
                 # A batch of another size shows whether the trace fixed it.
-                fidelity = float((self(probe[:-1]) * tower(example[:-1])).sum(dim=1).mean())
+                cosines = (self(probe[:-1]) * tower(example[:-1])).sum(dim=-1).reshape(len(probe) - 1, -1)
+                fidelity = float(cosines[:, 0].mean())  # of the whole pictures, if there are windows too
             if not fidelity >= min_fidelity:
                 raise ValueError(f"cosine {fidelity:.4f} to PyTorch")
         except Exception as error:  # an unknown architecture can fail in any way
@@ -128,7 +129,7 @@ class ConvertedTower:
             log.warning("The converted tower was not kept (%s); going on", first_line(error))
 
     def __call__(self, pixels: Pixels) -> Tensor:
-        """[N, d] unit embeddings."""
+        """Unit embeddings, shaped as the tower's."""
         batch = self._compiled.input().partial_shape[0]
         size = batch.get_length() if batch.is_static else len(pixels)
         parts = [pixels[start : start + size] for start in range(0, len(pixels), size)]

@@ -33,6 +33,7 @@ from .hardware import pick_device, quickest_dtype
 from .preprocessing import Pixels, Resizing, probe_pixels
 from .quantising import Int8Tower
 from .tokens import with_merging
+from .windows import WindowTower, has_windows, pack_windows, window_shape
 from ..errors import MetaFoodError
 from ..inputs.decoding import PhotoLimits, UnreadablePhotoError, decode, read_content
 from ..inputs.options import Options, Precision
@@ -139,8 +140,9 @@ class Encoder:
         device: str | None = None,  # cpu, cuda or mps; by default the fastest there is
         precision: str = "auto",  # exact, auto or fast
         settings: SettingsSource = None,
+        multi: bool = False,  # also keep each photo's windows
     ) -> None:
-        self.settings = load_settings(settings)
+        self.settings, self.multi = load_settings(settings), multi
         self.options = self.settings.read(EncoderSettings)
         self.backbone = self.options.backbone if backbone is None else os.fspath(backbone)
         check_backbone(self.backbone, self.settings)
@@ -157,7 +159,8 @@ class Encoder:
     @classmethod
     def of(cls, backbone: str | None, options: Options) -> Self:
         """That backbone, on the device and at the precision of some options."""
-        return cls(backbone, device=options.device, precision=options.precision, settings=options.settings)
+        chosen = {name: getattr(options, name) for name in ("device", "precision", "settings", "multi")}
+        return cls(backbone, **chosen)
 
     @functools.cached_property
     def weights(self) -> Weights:
@@ -216,7 +219,20 @@ class Encoder:
         self.check(source.origin, "the embedding file")
         if source.images.shape[1] != self.card.dimension:
             raise MetaFoodError(f"the stored embeddings are not from {self.backbone}; name their `backbone=`")
+        if self.multi and not source.windows.numel():
+            raise MetaFoodError("the stored embeddings are of whole photos; embed them with `multi=True`")
         return dataclasses.replace(source, origin=self.origin)
+
+    def require_windows(self) -> None:
+        """Refuse a backbone that cannot describe each part of a photo."""
+
+        def judge() -> str:
+            return str(has_windows(self.towers.image_tower) and self.towers.resizing.mode == "squash")
+
+        if self._remembered("has windows", judge) != "True":
+            raise MetaFoodError(
+                f"`multi=True` needs a SigLIP backbone, and {self.backbone} is none; use siglip2-b16"
+            )
 
     @property
     def _faithful(self) -> str:
@@ -248,12 +264,14 @@ class Encoder:
 
     def _converted(self, fast: FastSettings | None, worthwhile: bool) -> ConvertedTower | None:
         """The image tower in OpenVINO, from the cache or, if that is worthwhile, converted now."""
-        converted = ConvertedTower(self.cache, self.fingerprint + (repr(fast) if fast else ""))
+        identity = self.fingerprint + (repr(fast) if fast else "") + ("windows" if self.multi else "")
+        converted = ConvertedTower(self.cache, identity)
         if converted.load(self.dtype):
             return converted
         if not worthwhile or converted.refused(self.dtype):
             return None
-        tower, probe = self.towers.image_tower, probe_pixels(self.card.resizing, fast.batch if fast else 2)
+        tower = WindowTower(self.towers.image_tower) if self.multi else self.towers.image_tower
+        probe = probe_pixels(self.card.resizing, fast.batch if fast else 2)
         if fast is None:
             return (
                 converted if converted.convert(tower, probe, self.dtype, self.options.min_fidelity) else None
@@ -275,7 +293,9 @@ class Encoder:
             worthwhile = photos_left >= self.options.convert_from_photos or self.cache.get(used) is not None
             self.cache.put({used: b"yes"})
             self._image_engine = self._converted(self._fast, worthwhile or self._fast is not None)
-        return self._image_engine or functools.partial(self.towers.encode_pixels, dtype=self.dtype)
+        return self._image_engine or functools.partial(
+            self.towers.encode_windows if self.multi else self.towers.encode_pixels, dtype=self.dtype
+        )
 
     def encode_photos(self, photos: Sequence[Photo]) -> Embeddings:
         """Unit embeddings in the order of `photos`, on the CPU."""
@@ -287,6 +307,9 @@ class Encoder:
         )
         if self._fast:
             recipe = key_of(recipe, "eight bits", repr(self._fast))
+        if self.multi:
+            self.require_windows()
+            recipe = key_of(recipe, "windows")
 
         def prepare(photo: Photo) -> tuple[bytes, bytes | Pixels | str]:
             try:
@@ -296,7 +319,8 @@ class Encoder:
             except UnreadablePhotoError as error:
                 return b"", str(error)
 
-        embeddings = np.zeros((len(photos), self.card.dimension), dtype=np.float32)
+        shape = window_shape(self.card.dimension) if self.multi else (0, 0)
+        records = np.zeros(len(photos), [("image", "<f4", self.card.dimension), ("windows", "<f2", shape)])
         errors: dict[int, str] = {}
         first_row: dict[bytes, int] = {}
         copies: dict[int, int] = {}
@@ -309,7 +333,7 @@ class Encoder:
                 elif first_row.setdefault(key, row) != row:
                     copies[row] = first_row[key]
                 elif isinstance(prepared, bytes):
-                    embeddings[row] = np.frombuffer(prepared, "<f4")
+                    records[row] = np.frombuffer(prepared, records.dtype)[0]
                 else:
                     waiting[key] = prepared
                 if len(waiting) == self.batch_size or (waiting and row == len(photos) - 1):
@@ -318,12 +342,19 @@ class Encoder:
                         self._fast = None  # this tower has no eight-bit form, so its vectors take auto's keys
                         return self.encode_photos(photos)
                     encoded = engine(np.stack(list(waiting.values())))
-                    embeddings[[first_row[key] for key in waiting]] = encoded.numpy()
-                    self.cache.put(dict(zip(waiting, map(_as_bytes, encoded), strict=True)))
+                    rows = [first_row[key] for key in waiting]
+                    if self.multi:
+                        encoded, records["windows"][rows] = (
+                            encoded[:, 0],
+                            pack_windows(encoded[:, 1:]).numpy(),
+                        )
+                    records["image"][rows] = encoded.numpy()
+                    self.cache.put({key: records[first_row[key]].tobytes() for key in waiting})
                     waiting.clear()
                 progress.update()
-        embeddings[list(copies)] = embeddings[list(copies.values())]
-        return Embeddings(torch.from_numpy(embeddings), [photo.name for photo in photos], self.origin, errors)
+        records[list(copies)] = records[list(copies.values())]
+        images, windows = (torch.from_numpy(records[name]).contiguous() for name in ("image", "windows"))
+        return Embeddings(images, [photo.name for photo in photos], self.origin, errors, windows=windows)
 
     def encode_prompts(self, prompts: Sequence[str], *, skip_long: bool = False) -> Tensor:
         """A `PromptEncoder`."""

@@ -8,6 +8,7 @@ __all__ = ['METADATA_KEY', 'write_parquet', 'is_embedding_file', 'read_embedding
 # %% ../../nbs/encoders/files.ipynb #9323b88b
 import dataclasses
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ import torch
 
 from .._arrays import class_numbers, unit_rows
 from .embeddings import FORMAT_VERSION, Embeddings, Origin
+from .windows import window_shape
 from ..errors import MetaFoodError, first_line
 from ..inputs.photos import PHOTO_SUFFIXES, is_litter
 
@@ -31,8 +33,11 @@ def write_parquet(photos: Embeddings, destination: Any) -> None:
 
     vectors = pa.FixedSizeListArray.from_arrays(photos.images.numpy().ravel(), photos.images.shape[1])
     errors = pa.array([photos.errors.get(row) for row in range(len(photos.paths))], pa.string())
-    metadata = {METADATA_KEY: json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(photos.origin)})}
+    metadata = {METADATA_KEY: json.dumps({"format": photos.format, **dataclasses.asdict(photos.origin)})}
     table = pa.table({"path": photos.paths, "embedding": vectors, "error": errors}, metadata=metadata)
+    if photos.windows.numel():
+        flat = pa.FixedSizeListArray.from_arrays(photos.windows.numpy().ravel(), photos.windows[0].numel())
+        table = table.append_column("windows", flat)
     pyarrow.parquet.write_table(table, destination, use_dictionary=False)
 
 
@@ -70,6 +75,14 @@ def _origin(recorded: dict[str, Any]) -> Origin:
     )
 
 
+def _with_windows(photos: Embeddings, numbers: Any) -> Embeddings:
+    count, dimension = photos.images.shape
+    windows = torch.tensor(numbers, dtype=torch.float16)
+    if windows.numel() != count * math.prod(window_shape(dimension)) or not windows.isfinite().all():
+        raise ValueError("its windows are damaged; make it again")
+    return dataclasses.replace(photos, windows=windows.reshape(count, *window_shape(dimension)))
+
+
 def _read_parquet(path: Path) -> Embeddings:
     import pyarrow as pa
     import pyarrow.compute
@@ -97,7 +110,10 @@ def _read_parquet(path: Path) -> Embeddings:
         raise ValueError("its `label` column must name a dish in every row")
     names, numbers = np.unique(labels, return_inverse=True)
     paths = table["path"].to_pylist()
-    return Embeddings(vectors, paths, origins.pop(), errors, torch.from_numpy(numbers), names.tolist())
+    photos = Embeddings(vectors, paths, origins.pop(), errors, torch.from_numpy(numbers), names.tolist())
+    if "windows" not in table.column_names:
+        return photos
+    return _with_windows(photos, pa.compute.list_flatten(table["windows"]).to_numpy())
 
 
 def _read_npz(path: Path) -> Embeddings:
@@ -115,7 +131,8 @@ def _read_npz(path: Path) -> Embeddings:
     if "labels" in arrays and (count := len(names) or len(classes)):
         labels = class_numbers(arrays["labels"], len(images), count, "labels")
     scalars = {name: array.item() for name, array in arrays.items() if array.size == 1 and array.ndim < 2}
-    return Embeddings(images, paths, _origin(scalars), {}, labels, names, classes)
+    photos = Embeddings(images, paths, _origin(scalars), {}, labels, names, classes)
+    return _with_windows(photos, arrays["windows"]) if "windows" in arrays else photos
 
 # %% ../../nbs/encoders/files.ipynb #8a249972
 def read_embeddings(source: str | os.PathLike[str]) -> Embeddings:

@@ -8,6 +8,7 @@ __all__ = ['open_photos', 'backbone_for']
 # %% ../../nbs/encoders/sources.ipynb #7b7d8a8d
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -35,7 +36,10 @@ def open_photos(inputs: Any) -> list[Photo] | Embeddings:
     for part in parts:
         errors |= {len(paths) + row: reason for row, reason in part.errors.items()}
         paths += part.paths
-    return Embeddings(torch.cat([part.images for part in parts]), paths, parts[0].origin, errors)
+    joined = Embeddings(torch.cat([part.images for part in parts]), paths, parts[0].origin, errors)
+    if all(part.windows.numel() for part in parts):
+        return replace(joined, windows=torch.cat([part.windows for part in parts]))
+    return joined
 
 # %% ../../nbs/encoders/sources.ipynb #e2b385ca
 def backbone_for(source: Sequence[Photo] | Embeddings, named: str | None) -> str | None:

@@ -14,6 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from .windows import WindowTower, has_windows
+
 # %% ../../nbs/encoders/tokens.ipynb #7bb79720
 def skip_unread_tokens(visual: Any) -> None:
     """Trim the last block of an open_clip ViT that pools its class token; leave other towers alone."""
@@ -57,37 +59,40 @@ def merge_tokens(
 class _Merging:
     """The hooks of one tower, and the sizes of the tokens passing through it."""
 
-    def __init__(self, merging_blocks: Sequence[nn.Module], share: float) -> None:
-        self.merging_blocks, self.share = merging_blocks, share
-        self.sizes = torch.empty(0)
+    def __init__(self, merging_blocks: Sequence[nn.Module], share: float, restores: bool) -> None:
+        self.merging_blocks, self.share, self.restores = merging_blocks, share, restores
+        self.sizes = self.patches = torch.empty(0)
 
     def __call__(self, block: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
         tokens = args[0]
         if block is self.merging_blocks[0]:
             self.sizes = torch.ones(tokens.shape[0], 1, tokens.shape[1])
+            self.patches = torch.eye(int(tokens.shape[1])).expand(tokens.shape[0], -1, -1)
         if block in self.merging_blocks:
-            count = int(self.share * int(tokens.shape[1]))
-            tokens, self.sizes = merge_tokens(tokens, self.sizes, block.norm1(tokens), count)
+            count, features, sizes = int(self.share * int(tokens.shape[1])), block.norm1(tokens), self.sizes
+            tokens, self.sizes = merge_tokens(tokens, sizes, features, count)
+            if self.restores:
+                self.patches = merge_tokens(self.patches, sizes, features, count)[0]
         return (tokens,), {**kwargs, "attn_mask": self.sizes.log()[:, None]}
+
+    def restore(self, norm: nn.Module, args: Any, tokens: Tensor) -> Tensor:
+        return (self.patches.transpose(1, 2) * self.sizes) @ tokens
 
 
 def with_merging(
-    tower: nn.Module,  # an `ImageTower`, which is not changed
+    tower: nn.Module,  # an `ImageTower` or a `WindowTower`, which is not changed
     depths: Sequence[float],  # where to merge, from 0 (before the first block) to below 1
     share: float,  # of the tokens, lost at each merge
 ) -> nn.Module:
     """A tower on the same weights that merges tokens, if its architecture allows."""
-    from timm.models.vision_transformer import VisionTransformer
-
-    trunk: Any = getattr(tower.visual, "trunk", None)
-    if not (depths and share and type(trunk) is VisionTransformer):
-        return tower
-    if trunk.num_prefix_tokens or trunk.attn_pool is None:
+    if not (depths and share and has_windows(tower)):
         return tower
     merging: Any = copy.deepcopy(tower, {id(weight): weight for weight in tower.parameters()})
     blocks = list(merging.visual.trunk.blocks)
     starts = sorted({int(depth * len(blocks)) for depth in depths})
-    hook = _Merging([blocks[start] for start in starts], share)
+    hook = _Merging([blocks[start] for start in starts], share, isinstance(tower, WindowTower))
+    if hook.restores:
+        merging.visual.trunk.norm.register_forward_hook(hook.restore)
     for module in [*blocks[starts[0] :], merging.visual.trunk.attn_pool]:
         module.register_forward_pre_hook(hook, with_kwargs=True)
     merged: nn.Module = merging

@@ -21,6 +21,7 @@ from torch.overrides import TorchFunctionMode
 from .backbones import Weights
 from .preprocessing import Pixels, Resizing, probe_pixels
 from .tokens import skip_unread_tokens
+from .windows import WindowTower
 from ..errors import MetaFoodError, first_line
 
 # %% ../../nbs/encoders/towers.ipynb #2a12020c
@@ -125,6 +126,10 @@ class Towers:
     def encode_pixels(self, pixels: Pixels, dtype: torch.dtype) -> Tensor:
         """[N, d] unit embeddings, on the CPU."""
         return self._run(self.image_tower.to(self.device), torch.from_numpy(pixels), dtype)
+
+    def encode_windows(self, pixels: Pixels, dtype: torch.dtype) -> Tensor:
+        """[N, 1 + windows, d] unit embeddings, on the CPU."""
+        return self._run(WindowTower(self.image_tower.to(self.device)), torch.from_numpy(pixels), dtype)
 
     def encode_prompts(self, prompts: Sequence[str], dtype: torch.dtype) -> Tensor:
         """[N, d] unit embeddings, on the CPU."""

@@ -47,6 +47,7 @@ class Options:
         "FoodKB: a folder, a file, a Hugging Face id, or none. By default it is downloaded when needed.",
         str | os.PathLike,
     )
+    multi: bool = _option("Name every dish in a photo, each with a box. By default one dish.", bool, False)
     backbone: str | None = _option(
         "siglip2-b16, clip-b32, clip-b16, clip-rn50, laion-b32, MODEL:TAG, hf-hub:ID or a folder. "
         "By default that of an embedding file, or else siglip2-b16.",
