@@ -135,9 +135,15 @@ book:
         - recognition/answering.ipynb
         - recognition/label_list.ipynb
         - recognition/support.ipynb
+        - recognition/review.ipynb
         - recognition/table.ipynb
         - recognition/experiment.ipynb
         - metrics/summary.ipynb
+        - corrections/table.ipynb
+        - corrections/cells.ipynb
+        - corrections/finding.ipynb
+        - views/counts.ipynb
+        - views/export.ipynb
         - views/tables.ipynb
         - views/teaching.ipynb
         - views/page.ipynb
@@ -157,6 +163,7 @@ book:
         - reports/files.ipynb
         - reports/comparison.ipynb
         - cli/commands.ipynb
+        - cli/classify.ipynb
         - atomic.ipynb
         - errors.ipynb
 

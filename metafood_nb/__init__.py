@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Embeddings', 'Evaluation', 'Label', 'MetaFoodError', 'MetaFoodWarning', 'Predictions', 'Recognizer', 'adapt',
-           'embed_dataset', 'evaluate', 'load_sample', 'report']
+           'embed_dataset', 'evaluate', 'export', 'load_sample', 'report', 'summary']
 
 # %% ../nbs/api.ipynb #6b1a6baa
 import importlib
@@ -19,11 +19,15 @@ if TYPE_CHECKING:
     from metafood_nb.methods import adapt
     from metafood_nb.recognition.recognizer import Recognizer
     from metafood_nb.reports.runner import report
+    from metafood_nb.views.counts import summary
+    from metafood_nb.views.export import export
     from metafood_nb.views.predictions import Predictions
 
 _HOMES = {
     "Recognizer": "recognition.recognizer",
     "Predictions": "views.predictions",
+    "summary": "views.counts",
+    "export": "views.export",
     "adapt": "methods",
     "evaluate": "evaluation",
     "Evaluation": "evaluation",
@@ -37,7 +41,7 @@ _HOMES = {
 }
 _all_ = [
     "Embeddings", "Evaluation", "Label", "MetaFoodError", "MetaFoodWarning", "Predictions", "Recognizer",
-    "adapt", "embed_dataset", "evaluate", "load_sample", "report",
+    "adapt", "embed_dataset", "evaluate", "export", "load_sample", "report", "summary",
 ]  # fmt: skip
 
 

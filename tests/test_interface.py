@@ -27,7 +27,11 @@ def test_dir_lists_what_can_be_imported():
 
 
 @pytest.mark.parametrize(
-    "function", [Recognizer, Recognizer.load, adapt, evaluate, embed_dataset, report, load_sample]
+    "function",
+    [
+        *(Recognizer, Recognizer.load, adapt, evaluate, embed_dataset, report, load_sample),
+        *(metafood_nb.summary, metafood_nb.export),
+    ],
 )
 def test_every_argument_is_explicit_typed_and_explained(function):
     explained = dict(re.findall(r"^ {4}(\w+): (.+(?:\n {8}.+)*)", inspect.getdoc(function), re.MULTILINE))

@@ -90,8 +90,18 @@ def build_parser() -> argparse.ArgumentParser:
     classify = command(
         "classify", "name the dish in each photo", (*_TEXT, *_MODEL, "--method", "--overwrite")
     )
-    classify.add_argument("photos", nargs="+", metavar="PHOTOS", help=_PHOTOS_HELP)
-    classify.add_argument("--out", **_OPTIONS["--out"], help="a .csv, .jsonl, .parquet or .html file")
+    classify.add_argument(
+        "photos", nargs="*", metavar="PHOTOS", help=f"{_PHOTOS_HELP}; - for paths on standard input"
+    )
+    classify.add_argument(
+        "--out",
+        **_OPTIONS["--out"],
+        action="append",
+        help="a .csv, .xlsx, .jsonl, .parquet or .html file; may be repeated",
+    )
+    classify.add_argument(
+        "--keep", type=Path, metavar="TABLE", help="earlier answers, which stay; only new photos are answered"
+    )
     classify.add_argument(
         "--support",
         action="append",
@@ -107,6 +117,40 @@ def build_parser() -> argparse.ArgumentParser:
     )
     classify.add_argument("--save", type=Path, metavar="DIR", help="keep what this batch taught")
     classify.add_argument("--load", type=Path, metavar="DIR", help="answer with a recognizer that was saved")
+
+    summary = command(
+        "summary", "count the dishes in a table of answers, as corrected", (*_TABLE, "--overwrite")
+    )
+    summary.add_argument(
+        "--depth", type=int, metavar="N", help="by the folders N levels below the shared one; 0 for totals"
+    )
+    summary.add_argument(
+        "--level", type=int, metavar="N", help="by the folder names at level N alone; -1 is a photo's own"
+    )
+    summary.add_argument("--by", metavar="COLUMN", help="by a column of the table")
+    summary.add_argument("--wide", action="store_true", help="a column for each dish")
+    summary.add_argument(
+        "--out",
+        **_OPTIONS["--out"],
+        action="append",
+        help="a .csv, .xlsx, .jsonl or .parquet file; may be repeated",
+    )
+
+    export = command(
+        "export", "copy the photos of corrected and ok answers into a dataset", (*_TABLE, "--overwrite")
+    )
+    export.add_argument("--to", required=True, choices=("imagefolder", "yolo", "coco"))
+    export.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
+    export.add_argument("--confirmed", action="store_true", help="only the rows that have a correct_label")
+    export.add_argument(
+        "--photos",
+        action="append",
+        metavar="DIR",
+        help="where the photos are, if not near the table; may be repeated",
+    )
+    for reader in (summary, export):
+        reader.add_argument("table", metavar="TABLE", help="a table that classify wrote")
+        reader.add_argument("--labels", help="the label table, for food codes that the answers do not show")
 
     evaluate = command(
         "evaluate",

@@ -33,56 +33,26 @@ def _print_json(value: object) -> None:
     )
 
 
-def _classify(
-    photos: list[str],
-    out: Path | None = None,
-    support: list[str] | None = None,
-    save: Path | None = None,
-    load: Path | None = None,
-    summary: bool = False,
-    overwrite: bool = False,
-    **options: Any,
-) -> None:
-    from metafood_nb.inputs.labelled import read_support
-    from metafood_nb.inputs.tables import TableChoice
-    from metafood_nb.recognition.recognizer import Recognizer
-    from metafood_nb.recognition.saving import check_save_folder
-    from metafood_nb.views.predictions import OUTPUT_SUFFIXES
+def _classify(**arguments: Any) -> None:
+    from metafood_nb.cli.classify import classify
 
-    if out:
-        inputs = [*photos, *(support or ()), options.get("labels"), options.get("kb")]
-        check_destination(out, OUTPUT_SUFFIXES, overwrite=overwrite, inputs=inputs)
-    if save:
-        check_save_folder(save, overwrite=overwrite)
-    if load and save:
-        raise MetaFoodError(
-            "a saved recognizer cannot be added to; fit a new one on all the photos, without --load"
-        )
-    if load:
-        if fixed := sorted(options.keys() - {"backbone", "device", "unsure_below", "unknown_above"}):
-            raise MetaFoodError(
-                f"a saved recognizer has its own {fixed[0]}; leave that option out, or --load"
-            )
-        recognizer = Recognizer.load(load, **options)
+    classify(**arguments)
+
+
+def _summary(**arguments: Any) -> None:
+    from metafood_nb.views.counts import summary
+
+    counts = summary(**arguments)
+    if "out" in arguments:
+        log.info("Wrote %s", ", ".join(map(str, arguments["out"])))
     else:
-        if support and "labels" not in options and any(Path(path).is_dir() for path in support):
-            choice = TableChoice(options.get("sheet"), options.get("label_column"))
-            options["labels"] = read_support(support, choice).class_names
-            log.info("Without --labels, the dishes are those of the support's folders")
-        recognizer = Recognizer(**options)
-    result = recognizer.fit_predict(photos, support) if save else recognizer.predict(photos, support)
-    if save:
-        recognizer.save(save, overwrite=overwrite)
-    frame = result.to_frame()
-    if out:
-        result.save(out, overwrite=overwrite)
-    if summary:
-        print_table(result.summary())
-    elif not out:
-        brief = frame.filter(["path", "label", "confidence", "status", "label_2", "reason"])
-        print_table(frame, on_terminal=brief if brief["reason"].any() else brief.drop(columns="reason"))
-    counts = ", ".join(f"{count} {status}" for status, count in frame["status"].value_counts().items())
-    log.info("%s%s", counts, f"; wrote {out}" if out else "")
+        print_table(counts)
+
+
+def _export(**arguments: Any) -> None:
+    from metafood_nb.views.export import export
+
+    export(**arguments)
 
 
 def _evaluate(dataset: str, method: Sequence[str] = ("auto",), json: bool = False, **options: Any) -> None:
@@ -185,7 +155,9 @@ def _cache(action: str, clear: bool = False) -> None:
         )
 
 
-_COMMANDS: Sequence[Callable[..., None]] = (_classify, _evaluate, _report, _lookup, _embed, _demo, _cache)
+_COMMANDS: Sequence[Callable[..., None]] = (
+    _classify, _summary, _export, _evaluate, _report, _lookup, _embed, _demo, _cache
+)  # fmt: skip
 
 # %% ../../nbs/cli/commands.ipynb #2a02068e
 def main(argv: Sequence[str] | None = None) -> int:

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ..classes.background import UnknownSettings
+from ..corrections.table import carried_name
 from ..encoders.embeddings import Embeddings
-from ..inputs.tables import column_key
 from .answering import Answers, AnswerSettings, Classifier
 
 # %% ../../nbs/recognition/table.ipynb #ff3a4b35
@@ -41,8 +41,8 @@ def answer_table(
     columns["reason"] = [photos.errors.get(row, "") for row in range(len(photos.paths))]
     columns["correct_label"] = names[answers.known.numpy()]
 
-    ours, carried = {*columns, "folder", "photos", "split"}, {}
+    carried = {}
     for heading in dict.fromkeys(heading for label in labels for heading in label.extra):
         values = np.array([*(label.extra.get(heading, "") for label in labels), ""], dtype=object)
-        carried[f"label_{heading}" if column_key(heading) in ours else heading] = values[guesses[:, 0]]
+        carried[carried_name(heading)] = values[guesses[:, 0]]
     return pd.DataFrame(columns | carried), list(carried)

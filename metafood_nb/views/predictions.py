@@ -8,14 +8,17 @@ __all__ = ['OUTPUT_SUFFIXES', 'Predictions']
 # %% ../../nbs/views/predictions.ipynb #0afe782f
 import os
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import pandas as pd
 
 from .._atomic import atomic_path, check_destination
+from ..corrections.table import AnswerTable
+from ..inputs.labels import Label
 from ..inputs.photos import Photo
 from ..settings import SettingsSource
-from .tables import TABLE_SUFFIXES, write_table
+from .counts import count_dishes, count_sheets
+from .tables import TABLE_SUFFIXES, write_sheets
 
 # %% ../../nbs/views/predictions.ipynb #320ba39e
 OUTPUT_SUFFIXES = (*TABLE_SUFFIXES, ".html")
@@ -28,10 +31,14 @@ class Predictions:
         self,
         frame: pd.DataFrame,
         photos: Sequence[Photo] | None,
-        carried: Sequence[str] = (),
+        labels: Sequence[Label] = (),
         settings: SettingsSource = None,
     ) -> None:
-        self._frame, self._photos, self._carried, self._settings = frame, photos, list(carried), settings
+        self._frame, self._photos, self._labels, self._settings = frame, photos, labels, settings
+
+    @property
+    def _names(self) -> list[str]:
+        return [label.name for label in self._labels]
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -43,27 +50,32 @@ class Predictions:
         """The rows of `metafood classify`."""
         return self._frame.copy()
 
-    def summary(self) -> pd.DataFrame:
-        """How many photos of each dish each folder holds. Those that are not `ok` are counted apart."""
-        frame = self.to_frame().assign(folder=[str(PurePath(path).parent) for path in self._frame["path"]])
-        keys = ["folder", "status", "label", *self._carried]
-        frame.loc[frame["status"] != "ok", keys[2:]] = ""
-        return frame.groupby(keys).size().reset_index(name="photos")
+    def summary(self, *, depth: int | None = None) -> pd.DataFrame:
+        """How many photos of each dish each folder holds. Those that are not `ok` are counted apart.
+
+        Args:
+            depth: Group by the folders this many levels below the one that all photos share; 0 gives totals.
+                By default each photo counts in its own folder.
+        """
+        return count_dishes(AnswerTable(self._frame), self._labels, depth=depth)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write CSV, JSON Lines, Parquet or an HTML gallery, by the extension."""
+        """Write CSV, JSON Lines, Parquet, a gallery, or a workbook with the counts, by the extension."""
         destination = Path(path).expanduser()
         check_destination(destination, OUTPUT_SUFFIXES, overwrite=overwrite)
         if destination.suffix.lower() == ".html":
             from metafood_nb.views.gallery import gallery_page
 
             with atomic_path(destination) as draft:
-                draft.write_text(gallery_page(self._frame, self._photos, self._settings), encoding="utf-8")
+                draft.write_text(
+                    gallery_page(self._frame, self._photos, self._settings, self._names), encoding="utf-8"
+                )
         else:
-            write_table(self._frame, destination)
+            counts = count_sheets(self.summary()) if destination.suffix.lower() == ".xlsx" else {}
+            write_sheets({"answers": self._frame, **counts}, destination)
         return destination
 
     def _repr_html_(self) -> str:
         from metafood_nb.views.gallery import gallery_fragment
 
-        return gallery_fragment(self._frame, self._photos, self._settings)
+        return gallery_fragment(self._frame, self._photos, self._settings, self._names)
