@@ -1,10 +1,11 @@
 PYTHON ?= python3
+PORT ?= 8000
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 # conda-forge's Quarto, which .ci/install-tools fetches, runs only inside its environment.
 WITH_QUARTO := $(if $(wildcard .tools/quarto),micromamba run --prefix $(CURDIR)/.tools/quarto)
 
-.PHONY: demo test lint export check-export book vocabulary sample
+.PHONY: demo test lint export check-export book serve vocabulary sample
 
 demo: .venv/installed
 	$(BIN)/metafood demo
@@ -32,13 +33,27 @@ check-export: export
 	@git status --short
 	@test -z "$$(git status --porcelain)" || { echo 'Run `make export` and commit the result.'; exit 1; }
 
-book: .venv/installed-dev
-	$(WITH_QUARTO) quarto --version  # without it, nbdev would try to install one as root
+book: .venv/installed-dev .tools/fonts
 	rm -rf _proc _book
-	PYTHONPATH=.ci $(WITH_QUARTO) $(BIN)/nbdev-proc-nbs
+	$(BIN)/python .ci/stage_book.py
+	cp -r .tools/fonts _proc/
 	cd _proc && $(WITH_QUARTO) quarto render --log-level warning
 	mv _proc/_book _book
 	$(BIN)/python .ci/check_book.py _book
+
+# The book's search needs a server. This one answers your own machine alone.
+serve: | _book
+	$(BIN)/python -m http.server $(PORT) --bind 127.0.0.1 --directory _book
+
+_book:
+	$(MAKE) book
+
+# STIX Two Math, with its licence (OFL 1.1).
+.tools/fonts:
+	mkdir -p $@.partial
+	cd $@.partial && npm pack --silent @fontsource/stix-two-math@5.3.0 && tar xzf *.tgz \
+		&& mv package/LICENSE package/files/*.woff2 . && rm -r package *.tgz
+	mv $@.partial $@
 
 vocabulary: .venv/installed
 	$(BIN)/python benchmarks/rebuild.py vocabulary

@@ -1,37 +1,48 @@
-"""Fail if the built book has a broken link or a formula that was not rendered."""
+"""Fail on a broken link, an unrendered formula, an image without alt text, or a need for the network."""
 
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from bs4 import BeautifulSoup
 
 
-def faults_of(path: Path, pages: dict[Path, BeautifulSoup]) -> list[str]:
-    page, faults = pages[path], []
+def read_page(path: Path) -> BeautifulSoup:
+    # Listings hold no link or formula to check, and most of the book's tags.
+    text = re.sub(r"<pre\b.*?</pre>", "", path.read_text(encoding="utf-8"), flags=re.DOTALL)
+    return BeautifulSoup(text, "html.parser")
+
+
+def faults_of(path: Path, page: BeautifulSoup, anchors: dict[Path, set[str]]) -> Iterator[str]:
     for tag in page.select("[href], [src]"):
         link = urlsplit(str(tag.get("href") or tag.get("src") or ""))
+        if link.netloc and tag.name != "a":
+            yield f"<{tag.name}> loads {link.geturl()} from the network"
         if link.scheme or link.netloc:
             continue
         target = (path.parent / unquote(link.path)).resolve() if link.path else path
-        lost_anchor = link.fragment and target in pages and not pages[target].find(id=unquote(link.fragment))
-        if not target.exists() or target.suffix == ".ipynb" or lost_anchor:
-            faults.append(f"broken link {link.geturl()}")
-    prose = (
-        text
-        for text in page.select_one("main").find_all(string=True)
-        if not text.find_parent(["math", "code", "pre", "script", "style"])
-    )
-    return faults + [
-        f"unrendered formula {text[:60]!r}" for text in prose if re.search(r"\$|\\[a-z]{2}", text)
-    ]
+        lost_anchor = link.fragment and target in anchors and unquote(link.fragment) not in anchors[target]
+        if not target.exists() or target.suffix in (".ipynb", ".md") or lost_anchor:
+            yield f"broken link {link.geturl()}"
+    for image in page.select("img"):
+        if not image.get("alt", "").strip():
+            yield "an image has no alt text; display it with views.teaching.show"
+    for text in page.select_one("main").find_all(string=re.compile(r"\$|\\[a-z]{2}")):
+        if not text.find_parent(["math", "code", "script", "style"]):
+            yield f"unrendered formula {text[:60]!r}"
 
 
 def main() -> None:
-    files = sorted(Path(sys.argv[1]).resolve().rglob("*.html"))
-    pages = {path: BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser") for path in files}
-    faults = [f"{path.name}: {fault}" for path in pages for fault in faults_of(path, pages)]
+    book = Path(sys.argv[1]).resolve()
+    pages = {path: read_page(path) for path in sorted(book.rglob("*.html"))}
+    anchors = {path: {tag["id"] for tag in page.find_all(id=True)} for path, page in pages.items()}
+    faults = [
+        f"{path.relative_to(book)}: {fault}"
+        for path, page in pages.items()
+        for fault in faults_of(path, page, anchors)
+    ]
     print(*faults, f"{len(pages)} pages, {len(faults)} faults", sep="\n")
     sys.exit(bool(faults) or not pages)
 

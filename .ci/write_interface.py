@@ -1,4 +1,4 @@
-"""After an export, copy the options into docstrings and report notebooks, and write the reference page."""
+"""After an export: copy the options where they are needed, write the reference page, collapse solutions."""
 
 import ast
 import importlib
@@ -7,6 +7,8 @@ import re
 import textwrap
 from dataclasses import fields
 from pathlib import Path
+
+from book_cells import result_first
 
 from metafood_nb.inputs.options import Options
 
@@ -35,13 +37,26 @@ def fill_docstrings(path: Path) -> None:
     path.write_text(source, encoding="utf-8")
 
 
+def write_notebook(path: Path, notebook: dict) -> None:
+    path.write_text(
+        json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8"
+    )
+
+
 def replace_cell(path: Path, marker: str, rewrite) -> None:
     notebook = json.loads(path.read_text(encoding="utf-8"))
     cell = next(cell for cell in reversed(notebook["cells"]) if marker in "".join(cell["source"]))
     cell["source"] = rewrite("".join(cell["source"])).splitlines(keepends=True)
-    path.write_text(
-        json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8"
-    )
+    write_notebook(path, notebook)
+
+
+def collapse_code(path: Path) -> None:
+    """Jupyter then shows a solution's result, or a figure, without the code."""
+    notebook = json.loads(path.read_text(encoding="utf-8"))
+    if cells := list(filter(result_first, notebook["cells"])):
+        for cell in cells:
+            cell["metadata"]["jupyter"] = {"source_hidden": True}
+        write_notebook(path, notebook)
 
 
 def with_parameters(source: str) -> str:
@@ -91,3 +106,5 @@ if __name__ == "__main__":
     for template in (PACKAGE / "data/reports").glob("*.ipynb"):
         replace_cell(template, PLACEHOLDER, with_parameters)
     replace_cell(Path("nbs/reference.ipynb"), "", reference)
+    for notebook in Path("nbs").rglob("*.ipynb"):
+        collapse_code(notebook)

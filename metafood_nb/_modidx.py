@@ -1870,6 +1870,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'metafood_nb/views/teaching.py'),
                                             'metafood_nb.views.teaching.canvas': ( 'views/teaching.html#canvas',
                                                                                    'metafood_nb/views/teaching.py'),
+                                            'metafood_nb.views.teaching.flat_map': ( 'views/teaching.html#flat_map',
+                                                                                     'metafood_nb/views/teaching.py'),
                                             'metafood_nb.views.teaching.show': ( 'views/teaching.html#show',
                                                                                  'metafood_nb/views/teaching.py'),
                                             'metafood_nb.views.teaching.slider': ( 'views/teaching.html#slider',

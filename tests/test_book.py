@@ -31,13 +31,16 @@ def test_every_equation_has_a_function(paper, last):
     assert covered == set(range(1, last + 1))
 
 
-def test_every_notebook_is_in_the_book():
+def test_every_notebook_is_a_chapter_or_a_module_for_the_appendix():
     listed = re.findall(r"[\w/-]+\.ipynb", str(yaml.safe_load((ROOT / "_quarto.yml").read_text())["book"]))
     notebooks = [path.relative_to(ROOT / "nbs").as_posix() for path in (ROOT / "nbs").rglob("*.ipynb")]
-    assert sorted(listed) == sorted(name for name in notebooks if not re.search(r"(^|/)[_.]", name))
+    assert len(listed) == len(set(listed)) and set(listed) <= set(notebooks)
+    for name in set(notebooks) - set(listed):
+        if not re.search(r"(^|/)[_.]", name):
+            assert "#| default_exp" in (ROOT / "nbs" / name).read_text(encoding="utf-8"), name
 
 
-def test_no_text_shares_the_title_cell_which_nbdev_would_drop():
+def test_the_first_cell_is_a_title_and_a_subtitle():
     for path in (ROOT / "nbs").rglob("*.ipynb"):
         if path.parent.name != "_templates":
             title = "".join(json.loads(path.read_text(encoding="utf-8"))["cells"][0]["source"])
