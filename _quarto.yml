@@ -19,8 +19,10 @@ book:
         - guides/reports.ipynb
         - guides/own-method.ipynb
         - guides/review.ipynb
+        - guides/study.ipynb
         - guides/few-shot.ipynb
         - guides/lexicon.ipynb
+        - guides/programs.ipynb
         - guides/scale.ipynb
     - part: "Background"
       chapters:

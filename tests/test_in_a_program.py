@@ -1,9 +1,17 @@
 """The library inside another program: what it holds in memory, its threads and its processes."""
 
+import contextlib
+import http.client
 import io
+import json
 import pickle
+import re
 import shutil
+import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -93,6 +101,75 @@ def test_a_used_recognizer_is_pickled(fitted, tiny_backbone, dish_folders, make_
     pictures = [make_picture(seed, tint="green") for seed in range(3)]
     expected = original.predict(pictures).to_frame()
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(original)).predict(pictures).to_frame(), expected)
+
+
+@pytest.fixture
+def canteen(tiny_backbone, dish_folders, tmp_path):
+    Recognizer(backbone=tiny_backbone).fit(support=dish_folders).save(tmp_path / "canteen")
+    return tmp_path / "canteen"
+
+
+@contextlib.contextmanager
+def running(*arguments):
+    with subprocess.Popen(
+        [sys.executable, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
+        (deadline := threading.Timer(180, child.kill)).start()  # an answer that never comes fails the test
+        try:
+            yield child
+        finally:
+            deadline.cancel()
+            child.kill()
+
+
+def test_each_path_on_standard_input_is_answered_before_the_next(canteen, dish_folders):
+    program = "import sys; from metafood_nb.cli.commands import main; sys.exit(main())"
+    with running("-c", program, "classify", "-", "--load", canteen) as child:
+
+        def ask(path, end="\n"):
+            child.stdin.write(f"{path}{end}".encode())
+            child.stdin.flush()
+            return json.loads(child.stdout.readline())
+
+        assert ask(dish_folders / "çorba/0.jpg")["label"] == "çorba"
+        for path in ("gone.jpg", "nul\0.jpg", "long" * 500, canteen / "recognizer.json"):
+            answer = ask(path)
+            assert (answer["path"], answer["status"], answer["confidence"]) == (str(path), "unreadable", None)
+        assert ask(dish_folders / "pesto/1.jpg", "\r\n\n")["label"] == "pesto"
+        child.stdin.close()
+        assert (child.stdout.read(), child.wait()) == (b"", 0)
+
+
+def test_paths_on_standard_input_can_be_one_batch(canteen, dish_folders, metafood, monkeypatch, tmp_path):
+    lines = "".join(f"{path}\n" for path in sorted(dish_folders.glob("*/0.jpg")))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
+    assert metafood("classify", "-", "--load", canteen, "--out", tmp_path / "a.csv")[0] == 0
+    assert sorted(pd.read_csv(tmp_path / "a.csv")["label"]) == sorted(DISHES)
+
+
+def test_the_guides_web_endpoint(canteen, dish_folders):
+    guide = json.loads(
+        (Path(__file__).parent.parent / "nbs/guides/programs.ipynb").read_text(encoding="utf-8")
+    )
+    prose = "\n".join("".join(cell["source"]) for cell in guide["cells"])
+    [program] = re.findall(r'filename="serve.py"}\n(.*?)```', prose, re.DOTALL)
+    with running("-c", program, canteen, "0") as server:
+        port = int(server.stdout.readline().split()[-1])
+
+        def post(body, **headers):
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+                connection.request("POST", "/", body, headers)
+                response = connection.getresponse()
+                return response.status, response.read()
+
+        files = sorted(dish_folders.glob("*/*"))
+        with ThreadPoolExecutor(4) as pool:
+            answers = list(pool.map(post, map(Path.read_bytes, files)))
+        assert [(code, json.loads(rows)[0]["label"]) for code, rows in answers] == [
+            (200, file.parent.name) for file in files
+        ]
+        assert post(b"not a photo")[0] == post(b"")[0] == 422
+        assert post(b"", **{"Content-Length": "30000001"})[0] == 413
 
 
 def test_a_pickle_refuses_other_weights(make_backbone, dish_folders):

@@ -320,6 +320,19 @@ def test_counts_refuse_a_group_that_is_not_there(options, message):
         summary(pd.DataFrame({"path": PATHS, "label": "soup", "status": "ok"}), **options)
 
 
+def test_a_table_that_was_rearranged_and_retyped_counts_the_same():
+    table = pd.DataFrame(
+        {"path": PATHS, "label": ["soup"] * 4 + ["rice"] * 2, "status": "ok", "checksum": ""}
+    )
+    table = table.assign(
+        code=["01"] * 4 + ["02"] * 2, correct_label=["2"] + [""] * 5, note=[""] * 5 + ["cold"]
+    )
+    expected = [["all", "ok", "rice", "02", 3], ["all", "ok", "soup", "01", 3]]
+    assert summary(table, depth=0).to_numpy().tolist() == expected
+    table.loc[1, ["label", "status"]] = ["SOUP ", "OK"]
+    assert summary(table.iloc[::-1, ::-1].rename(columns=str.title), depth=0).to_numpy().tolist() == expected
+
+
 def test_a_sheet_and_a_column_of_ones_own_can_be_named(tmp_path, metafood):
     table = pd.DataFrame({"path": PATHS, "label": "soup", "status": "ok", "Checked as": ["rice"] + [""] * 5})
     with pd.ExcelWriter(book := tmp_path / "weeks.xlsx") as sheets:

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import pandas as pd
 
 from ..errors import MetaFoodError
-from ..inputs.labels import Label, LabelSource, read_labels
+from ..inputs.labels import Label, LabelSource, label_key, read_labels
 from ..inputs.tables import Row, TableChoice, column_key, find_table, read_grids
 from ..settings import load_settings
 
@@ -106,24 +106,19 @@ class AnswerTable:
 
     def dishes(self) -> list[Label]:
         """Every dish that was guessed, with what the label table said of it."""
-        names = self.text("label")
-        guessed = names.ne("") & self.text("status").ne("")
-        columns = [*self.frame.columns, "checksum"]  # the label table's columns stand before this one
-        others = {
-            name: self.text(name)
-            for name in columns[: columns.index("checksum")]
-            if name not in _OURS and name != self.named
-        }
-        by_label = pd.DataFrame(others, index=names.index)[guessed].groupby(names[guessed])
-        carried = [name for name in others if by_label[name].nunique().le(1).all() and others[name].any()]
-        extras = by_label[carried].first().to_dict("index")
-        every = dict.fromkeys(
-            name for column in _GUESSES if column in self.frame for name in self.text(column)
+        names = pd.concat(
+            [self.text(column) for column in _GUESSES if column in self.frame or column == "label"]
         )
+        keys = {name: label_key(name) for name in names.value_counts().index if name}  # commonest first
+        spellings = {key: name for name, key in reversed(keys.items())}
+        best = self.text("label").map(keys).where(self.text("status") != "")
+        others = [name for name in self.frame.columns if name not in _OURS and name != self.named]
+        by_label = pd.DataFrame({name: self.text(name) for name in others}, index=best.index).groupby(best)
+        cells, agreed = by_label.first(), by_label.nunique().le(1).all()
+        extras = cells.loc[:, agreed & cells.ne("").mean().ge(0.5)].to_dict("index")
         return [
-            Label(name, extra={str(key): cell for key, cell in extras.get(name, {}).items()})
-            for name in every
-            if name
+            Label(name, extra={str(column): cell for column, cell in extras.get(key, {}).items()})
+            for key, name in sorted(spellings.items())
         ]
 
 # %% ../../nbs/corrections/table.ipynb #e694f919
