@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from metafood_nb.corrections.finding import checksum
 from metafood_nb.inputs.decoding import PhotoLimits
+from metafood_nb.inputs.labels import Label
 from metafood_nb.inputs.photos import Photo
 from metafood_nb.settings import read_section
 from metafood_nb.views.gallery import gallery_fragment, gallery_page, picture_sides
@@ -111,16 +113,50 @@ def test_corrections_made_in_the_page_are_the_labels_of_the_rerun(
     tab.get_by_role("searchbox").fill("")
     card(tab, "pesto/1.jpg").click()
     tab.locator(".guess", has_text="borscht").click()
+    press(tab, "Escape")
+    card(tab, "pesto/2.jpg").click()
+    press(tab, "t")
+    tab.keyboard.type("green curry\n")
+    press(tab, "Escape")
+    card(tab, "pesto/3.jpg").click()
+    press(tab, "f")
     tab.reload()
     file = save()
 
-    wanted = {str(dish_folders / "çorba" / f"{copy}.jpg"): "çorba" for copy in range(4)}
-    wanted[str(dish_folders / "pesto" / "1.jpg")] = "borscht"
-    first = read(file).set_index("path")
-    assert first["correct_label"][first["correct_label"] != ""].to_dict() == wanted
-    assert first["label"][list(wanted)].to_dict() != wanted
+    wanted = {f"çorba/{copy}.jpg": "çorba" for copy in range(4)}
+    wanted |= {"pesto/1.jpg": "borscht", "pesto/2.jpg": "green curry", "pesto/3.jpg": "not food"}
+    paths, first = [str(dish_folders / name) for name in wanted], read(file).set_index("path")
+    assert first["correct_label"][paths].tolist() == list(wanted.values())
+    assert (first["correct_label"] != "").sum() == len(wanted)
     assert metafood(*classify, "--support", file, "--out", tmp_path / "second.csv")[0] == 0
-    assert read(tmp_path / "second.csv").set_index("path")["label"][list(wanted)].to_dict() == wanted
+    second = read(tmp_path / "second.csv").set_index("path").loc[paths]
+    assert second["label"].tolist() == [*["çorba"] * 4, "borscht", "green curry", ""]
+    assert second["status"].tolist() == [*["ok"] * 6, "unknown"]
+
+    # Next week's page has the saved corrections, the one that was never saved, and a new photo.
+    tab.get_by_label("Confirm dishes/borscht/0.jpg").click()
+    Image.new("RGB", (64, 64), "blue").save(dish_folders / "new.jpg")
+    assert metafood(*classify, "--keep", file, "--out", tmp_path / "third.html")[0] == 0
+    tab.goto((tmp_path / "third.html").as_uri())
+    assert tab.locator(".card img").count() == 13 and counts(tab)["Reviewed"] == "8"
+    expect(card(tab, "pesto/2.jpg")).to_contain_text("green curry")
+
+
+def test_an_earlier_correction_is_shown_by_its_meaning_and_saved_as_it_was_written(tab, show, save):
+    written = ["B07", "ok", "Non-food", ""]
+    show(rows(*["unsure"] * 4, correct_label=written), labels=[Label("mantı", extra={"code": "B07"})])
+    assert tab.locator(".card:not(:has(.unsure)) b").all_text_contents() == ["soup", "mantı", "not food"]
+    press(tab, "a c")
+    assert corrections(save()) == [*written[:3], "soup"]
+    show(rows("ok", correct_label="soup?"))
+    expect(card(tab, "0.jpg")).to_contain_text("soup?")
+
+
+def test_a_name_that_was_used_again_does_not_lend_its_picture_to_the_old_row(tab, show, tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "1.jpg")
+    photo = Photo.at(tmp_path / "1.jpg")
+    show(rows("ok", "ok", path=photo.name, label=["old", "new"], checksum=["a", checksum(photo)]), [photo])
+    assert tab.locator(".card:has(img) b").all_text_contents() == ["new"]
 
 
 def test_doubtful_photos_come_first_each_with_its_own_picture(tab, show):
@@ -152,7 +188,7 @@ def test_every_photo_is_reached_by_scrolling_and_by_its_dish(tab, show):
 
 
 def test_a_review_by_keyboard_alone(tab, show, save):
-    show(rows(*["unsure"] * 5, "unknown", "unreadable", "ok", "ok", "ok"), dishes=["Pilav"])
+    show(rows(*["unsure"] * 5, "unknown", "unreadable", "ok", "ok", "ok"), labels=[Label("Pilav")])
     press(tab, "f n c")  # no photo has the focus yet
     assert corrections(save()) == [""] * 10
     press(tab, "ArrowRight Enter Enter 2 f u n t")

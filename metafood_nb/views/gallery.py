@@ -12,8 +12,8 @@ import hashlib
 import io
 import json
 import math
-import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -23,7 +23,12 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
+from ..corrections.cells import known_dishes, read_corrections
+from ..corrections.finding import checksum, path_parts, shared_folders
+from ..corrections.table import BOX, AnswerTable, carried_name
+from ..errors import MetaFoodError
 from ..inputs.decoding import PhotoLimits
+from ..inputs.labels import Label
 from ..inputs.photos import Photo
 from ..inputs.tables import FORMULA_START
 from ..settings import DATA, Settings, SettingsSource, load_settings
@@ -32,52 +37,61 @@ from .tables import csv_text, printable
 from .thumbnails import GallerySettings, thumbnails
 
 # %% ../../nbs/views/gallery.ipynb #9cbdf4cf
-_BOX = ["x0", "y0", "x1", "y1"]
-_NOT_FACTS = re.compile(
-    r"path|(label|confidence)(_\d+)?|status|unknown_score|reason|correct_label|checksum|[xy][01]"
-)
+def _meanings(table: AnswerTable, labels: Sequence[Label]) -> list[str]:
+    try:
+        said = read_corrections(table, known_dishes(table, labels))
+    except MetaFoodError:  # the page is where such a cell can be put right
+        return table.text("correct_label").tolist()
+    names = {row: each.name if isinstance(each, Label) else each for row, each in said.items()}
+    return [names.get(row, "") for row in table.frame.index]
 
 
-def _row(values: dict[Any, Any], cells: list[str]) -> dict[str, Any]:
-    known = {str(name): value for name, value in values.items() if not pd.isna(value) and value != ""}
-    ranks = [name.removeprefix("label") for name in known if re.fullmatch(r"label(_\d+)?", name)]
-    return {
-        "cells": cells,
-        "status": known.get("status"),
-        "reason": printable(str(known.get("reason", ""))),
-        "correction": str(known.get("correct_label", "")),
-        "guesses": [
-            {"name": str(known[f"label{rank}"]), "confidence": known.get(f"confidence{rank}", 0)}
-            for rank in ranks
-        ],
-        "box": [known[side] for side in _BOX] if known.keys() >= {*_BOX} else None,
-        "facts": {name: str(value) for name, value in known.items() if not _NOT_FACTS.fullmatch(name)},
-    }
+def _rows(table: AnswerTable, lines: Sequence[list[str]], labels: Sequence[Label]) -> list[dict[str, Any]]:
+    texts = pd.DataFrame({name: table.text(name) for name in table.frame.columns})
+    ranks = [
+        name.removeprefix("label") for name in table.frame.columns if re.fullmatch(r"label(_\d+)?", name)
+    ]
+    further = [name for name in table.frame.columns if carried_name(name) == name]
+    return [
+        {
+            "cells": cells,
+            "status": row.get("status", "ok").casefold(),
+            "reason": printable(row.get("reason", "")),
+            "correction": meaning,
+            "guesses": [
+                {"name": row[f"label{rank}"], "confidence": row.get(f"confidence{rank}", "")}
+                for rank in ranks
+                if row[f"label{rank}"]
+            ],
+            "box": [row[side] for side in BOX] if all(map(row.get, BOX)) else None,
+            "facts": {name: row[name] for name in further if row[name]},
+        }
+        for row, cells, meaning in zip(texts.to_dict("records"), lines, _meanings(table, labels), strict=True)
+    ]
 
 
 def _short_names(paths: Sequence[str]) -> list[str]:
     """Each path from the last folder that they all share."""
-    parts = [PurePath(path).parts for path in paths]
-    shared = len(os.path.commonprefix([each[:-1] for each in parts]))  # noqa: RUF071  # of tuples, so by whole folders
-    return [printable(PurePath(*each[max(shared - 1, 0) :]).as_posix()) for each in parts]
+    parts = [path_parts(path) for path in paths]
+    start = max(len(shared_folders(parts)) - 1, 0)
+    return [printable("/".join(each[start:])) for each in parts]
 
 
-def _answers(frame: pd.DataFrame, dishes: Sequence[str]) -> dict[str, Any]:
-    frame, multi = frame.assign(correct_label=frame.get("correct_label", "")), {*_BOX} <= {*frame.columns}
-    columns, *lines = csv.reader(io.StringIO(csv_text(frame), newline=""))
+def _answers(frame: pd.DataFrame, labels: Sequence[Label]) -> dict[str, Any]:
+    table = AnswerTable(frame.assign(correct_label=frame.get("correct_label", "")).reset_index(drop=True))
+    columns, *lines = csv.reader(io.StringIO(csv_text(table.frame), newline=""))
     photos: dict[object, dict[str, Any]] = {}
-    for number, (values, cells) in enumerate(zip(frame.to_dict("records"), lines, strict=True)):
-        photo = photos.setdefault(values["path"] if multi else number, {"path": values["path"], "rows": []})
-        photo["rows"].append(_row(values, cells))
-    names = _short_names([photo["path"] for photo in photos.values()])
+    for number, (key, row) in enumerate(zip(table.photo_keys(), _rows(table, lines, labels), strict=True)):
+        photos.setdefault(key if table.has_boxes else number, {"key": key, "rows": []})["rows"].append(row)
+    names = _short_names([photo["key"][0] for photo in photos.values()])
     for photo, name in zip(photos.values(), names, strict=True):
-        table = json.dumps([row["cells"] for row in photo["rows"]])
-        photo.update(name=name, digest=hashlib.sha256(table.encode()).hexdigest()[:16])
+        cells = json.dumps([row["cells"] for row in photo["rows"]])
+        photo.update(name=name, digest=hashlib.sha256(cells.encode()).hexdigest()[:16])
     return {
         "columns": columns,
         "photos": list(photos.values()),
-        "dishes": list(dishes),
-        "multi": multi,
+        "dishes": [label.name for label in labels],
+        "multi": table.has_boxes,
         "formulaStart": FORMULA_START.pattern,
     }
 
@@ -97,13 +111,21 @@ def _asset(name: str) -> str:
     return (DATA / "gallery" / name).read_text(encoding="utf-8")
 
 
+def _photos_of(keys: Sequence[tuple[str, str]], photos: Sequence[Photo]) -> list[Photo | None]:
+    """The photo of each path and checksum. A camera uses a name again, and then the checksum decides."""
+    reused = {path for path, count in Counter(path for path, _ in set(keys)).items() if count > 1}
+    named = [(photo.name.strip(), photo) for photo in photos]
+    found = {(name, checksum(photo) if name in reused else ""): photo for name, photo in named}
+    return [found.get((path, mark if path in reused else "")) for path, mark in keys]
+
+
 def _page(answers: dict[str, Any], photos: Sequence[Photo], megapixels: float, settings: Settings) -> str:
-    by_path, listed = {photo.name: photo for photo in photos}, answers["photos"]
+    listed = answers["photos"]
     doubtful = [
         any(row["status"] != "ok" and not row["correction"] for row in each["rows"]) for each in listed
     ]
     pictures = thumbnails(
-        [by_path.get(each["path"]) for each in listed],
+        _photos_of([each["key"] for each in listed], photos),
         picture_sides(doubtful, megapixels, settings.read(GallerySettings)),
         settings.read(PhotoLimits),
     )
@@ -125,12 +147,12 @@ def gallery_page(
     frame: pd.DataFrame,  # the rows of `classify`
     photos: Sequence[Photo] | None,  # each named as its row's path; a row without one has no picture
     settings: SettingsSource = None,
-    dishes: Sequence[str] = (),  # the names to suggest for a correction
+    labels: Sequence[Label] = (),  # the list of dishes, if there is one
 ) -> str:
     """One self-contained HTML document."""
     settings = load_settings(settings)
     return _page(
-        _answers(frame, dishes), photos or (), settings.read(GallerySettings).page_megapixels, settings
+        _answers(frame, labels), photos or (), settings.read(GallerySettings).page_megapixels, settings
     )
 
 
@@ -138,10 +160,10 @@ def gallery_fragment(
     frame: pd.DataFrame,
     photos: Sequence[Photo] | None,
     settings: SettingsSource = None,
-    dishes: Sequence[str] = (),
+    labels: Sequence[Label] = (),
 ) -> str:
     """The same page with smaller pictures, in a frame that keeps its keys and styles from the notebook's."""
-    settings, answers = load_settings(settings), _answers(frame, dishes)
+    settings, answers = load_settings(settings), _answers(frame, labels)
     page = _page(answers, photos or (), settings.read(GallerySettings).notebook_megapixels, settings)
     framed = Markup(
         '<div><iframe title="Photos by dish" width="100%" height="640" style="border: 0" srcdoc="{}">'

@@ -36,10 +36,6 @@ class Predictions:
     ) -> None:
         self._frame, self._photos, self._labels, self._settings = frame, photos, labels, settings
 
-    @property
-    def _names(self) -> list[str]:
-        return [label.name for label in self._labels]
-
     def __len__(self) -> int:
         return len(self._frame)
 
@@ -68,7 +64,7 @@ class Predictions:
 
             with atomic_path(destination) as draft:
                 draft.write_text(
-                    gallery_page(self._frame, self._photos, self._settings, self._names), encoding="utf-8"
+                    gallery_page(self._frame, self._photos, self._settings, self._labels), encoding="utf-8"
                 )
         else:
             counts = count_sheets(self.summary()) if destination.suffix.lower() == ".xlsx" else {}
@@ -78,4 +74,4 @@ class Predictions:
     def _repr_html_(self) -> str:
         from metafood_nb.views.gallery import gallery_fragment
 
-        return gallery_fragment(self._frame, self._photos, self._settings, self._names)
+        return gallery_fragment(self._frame, self._photos, self._settings, self._labels)

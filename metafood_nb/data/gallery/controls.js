@@ -63,7 +63,7 @@ function submitName(event) {
   const isNew = !spellings.has(folded(typed));
   if (isNew) suggest(typed);
   act(adding ? "add" : "name", spellings.get(folded(typed)));
-  if (isNew) tell(verbatim(typed), " is a new dish. Undo if you mistyped it.");
+  if (isNew) tell(verbatim(typed), " is not among the dishes so far. Undo if you mistyped it.");
 }
 
 /** Puts the caret where a dish is typed. With `adding`, Enter adds that dish to the open photo. */

@@ -2,7 +2,7 @@
 
 const DOUBTS = { unsure: "Unsure", unknown: "Unknown", unreadable: "Unreadable" };
 const namesOf = (photo) => entriesOf(photo).map((entry) => entry.name);
-const lowestConfidence = (photo) => Math.min(...photo.rows.map((row) => row.guesses[0]?.confidence ?? 0));
+const lowestConfidence = (photo) => Math.min(...photo.rows.map((row) => Number(row.guesses[0]?.confidence) || 0));
 
 const VIEWS = {
   All: () => true,

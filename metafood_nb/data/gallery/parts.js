@@ -3,7 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const figures = new Intl.NumberFormat("en");
 const counted = (count, one, many = `${one}s`) => `${figures.format(count)} ${count === 1 ? one : many}`;
-const percent = (share) => `${Math.round(100 * share)}%`;
+const percent = (share) => share && `${Math.round(100 * share)}%`;
 
 /** Every element is made here. A string among the children becomes text, never markup. */
 function element(tag, properties, ...children) {
@@ -44,7 +44,7 @@ function describe({ row, name, state }) {
   const guess = row?.guesses[0];
   if (state === "unreadable") return [badge(state)];
   if (state === "unknown") return [badge(state), guess && quiet(" nearest: ", verbatim(guess.name))];
-  if (multi && name === NONE && state === "corrected") return [element("s", {}, verbatim(answerOf(row))), " removed"];
+  if (multi && name === NONE && state !== "confirmed") return [element("s", {}, verbatim(guess?.name)), " removed"];
   const dish = element("b", {}, verbatim(name));
   if (state === "ok") return [dish, quiet(` ${percent(guess.confidence)}`)];
   if (state === "unsure") return [dish, quiet(` ${percent(guess.confidence)} `), badge(state)];

@@ -20,7 +20,7 @@ function entriesOf(photo) {
   return photo.corrections.map((correction, place) => {
     const row = photo.rows[place];
     const name = correction || answerOf(row);
-    const judged = !row ? "added" : name === answerOf(row) ? "confirmed" : "corrected";
+    const judged = !row?.status ? "added" : name === answerOf(row) ? "confirmed" : "corrected";
     return { row, place, name, state: correction ? judged : row.status };
   });
 }
@@ -38,7 +38,7 @@ const DECISIONS = {
   none: (photo, place) =>
     photo.rows[place] ? photo.corrections.with(place, NONE) : photo.corrections.toSpliced(place, 1),
   notFood: (photo) => photo.rows.map(() => NOT_FOOD),
-  reset: (photo) => photo.rows.map(() => ""),
+  reset: (photo) => photo.rows.map((row) => (row.status ? "" : NONE)), // an added row has no answer to go back to
 };
 
 const undoSteps = [];
@@ -87,9 +87,11 @@ function correctionsFile() {
   const formula = new RegExp(`^${formulaStart}`);
   const lines = photos.flatMap((photo) => {
     const addedRow = photo.rows[0].cells.map((cell, at) => (["path", "checksum"].includes(columns[at]) ? cell : ""));
-    return photo.corrections.map((name, place) =>
-      (photo.rows[place]?.cells ?? addedRow).with(correctLabel, formula.test(name) ? `'${name}` : name),
-    );
+    return photo.corrections.map((name, place) => {
+      const row = photo.rows[place];
+      if (row?.correction === name) return row.cells;
+      return (row?.cells ?? addedRow).with(correctLabel, formula.test(name) ? `'${name}` : name);
+    });
   });
   const quoted = (cell) => (/[",\r\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
   const text = [columns, ...lines].map((cells) => `${cells.map(quoted).join(",")}\r\n`);

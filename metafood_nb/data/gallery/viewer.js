@@ -12,7 +12,7 @@ function examples() {
   for (const photo of photos) {
     const [{ row, name, state }, ...others] = entriesOf(photo);
     if (photo === cursor || others.length || state in DOUBTS) continue;
-    const sureness = row.guesses[0]?.name === name ? row.guesses[0].confidence : 0;
+    const sureness = row.guesses[0]?.name === name ? Number(row.guesses[0].confidence) : 0;
     if (sureness >= (best.get(name)?.sureness ?? 0)) best.set(name, { photo, sureness });
   }
   return best;
