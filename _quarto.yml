@@ -83,6 +83,98 @@ book:
         - architecture.ipynb
   appendices:
     - source.md
+        - inputs/options.ipynb
+        - cli/arguments.ipynb
+        - recognition/recognizer.ipynb
+        - views/predictions.ipynb
+        - methods.ipynb
+        - evaluation.ipynb
+        - reports/runner.ipynb
+        - reports/parameters.ipynb
+        - encoders/backbones.ipynb
+        - encoders/embeddings.ipynb
+        - encoders/files.ipynb
+        - recognition/saving.ipynb
+        - encoders/sample.ipynb
+        - settings.ipynb
+    - part: "Reference: inputs"
+      chapters:
+        - inputs/photos.ipynb
+        - inputs/decoding.ipynb
+        - inputs/repairs.ipynb
+        - inputs/tables.ipynb
+        - inputs/menus.ipynb
+        - inputs/label_files.ipynb
+        - inputs/labels.ipynb
+        - inputs/labelled.ipynb
+        - inputs/meals.ipynb
+        - inputs/hub.ipynb
+        - inputs/hub_datasets.ipynb
+        - inputs/datasets.ipynb
+        - encoders/sources.ipynb
+        - arrays.ipynb
+        - search.ipynb
+    - part: "Reference: knowledge"
+      chapters:
+        - knowledge/lexicon.ipynb
+        - knowledge/index.ipynb
+        - knowledge/words.ipynb
+        - knowledge/search.ipynb
+        - knowledge/qualifiers.ipynb
+        - knowledge/relatives.ipynb
+        - knowledge/foodkb_files.ipynb
+        - classes/vocabulary.ipynb
+        - classes/classes.ipynb
+        - classes/background.ipynb
+        - classes/maker.ipynb
+    - part: "Reference: encoding"
+      chapters:
+        - encoders/encoder.ipynb
+        - encoders/cache.ipynb
+        - encoders/hardware.ipynb
+        - encoders/preprocessing.ipynb
+        - encoders/towers.ipynb
+        - encoders/converted.ipynb
+        - encoders/quantising.ipynb
+        - encoders/tokens.ipynb
+        - encoders/windows.ipynb
+        - encoders/cluster.ipynb
+    - part: "Reference: outputs"
+      chapters:
+        - recognition/answering.ipynb
+        - recognition/label_list.ipynb
+        - recognition/support.ipynb
+        - recognition/review.ipynb
+        - recognition/table.ipynb
+        - recognition/experiment.ipynb
+        - metrics/summary.ipynb
+        - corrections/table.ipynb
+        - corrections/cells.ipynb
+        - corrections/finding.ipynb
+        - views/counts.ipynb
+        - views/export.ipynb
+        - views/tables.ipynb
+        - views/teaching.ipynb
+        - views/page.ipynb
+        - views/thumbnails.ipynb
+        - views/gallery.ipynb
+        - views/plots.ipynb
+        - views/plots_svg.ipynb
+        - reports/study.ipynb
+        - reports/section.ipynb
+        - reports/results.ipynb
+        - reports/knowledge.ipynb
+        - reports/transport.ipynb
+        - reports/reliability.ipynb
+        - reports/diagnosis.ipynb
+        - reports/mistakes.ipynb
+        - reports/record.ipynb
+        - reports/files.ipynb
+        - reports/comparison.ipynb
+        - cli/commands.ipynb
+        - cli/classify.ipynb
+        - atomic.ipynb
+        - errors.ipynb
 
 format:
   html:

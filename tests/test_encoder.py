@@ -4,14 +4,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import huggingface_hub
 import numpy as np
 import open_clip
 import pytest
 import torch
 from PIL import Image
 
-from metafood_nb.encoders import backbones, towers
+from metafood_nb.encoders import backbones, hardware, towers
 from metafood_nb.encoders.cache import Cache, cache_contents, clear_cache
 from metafood_nb.encoders.converted import ConvertedTower
 from metafood_nb.encoders.encoder import Encoder
@@ -96,24 +95,50 @@ def test_a_bare_file_gets_its_architectures_preprocessing(tmp_path):
 def test_openai_weights_bring_their_own_configuration(monkeypatch, tiny_backbone):
     asked = []
     monkeypatch.setattr(
-        backbones, "_hub_folder", lambda name: asked.append(name) or backbones.Path(tiny_backbone)
+        backbones, "_hub_folder", lambda name, _: asked.append(name) or backbones.Path(tiny_backbone)
     )
     assert backbones.find_weights("ViT-B-32:openai", load_settings()).architecture.startswith("local-dir:")
     assert asked == [load_settings().presets(backbones.Preset)["clip-b32"].repository]  # which says QuickGELU
 
 
-def test_the_hub_is_asked_only_for_missing_weights(monkeypatch, tmp_path, tiny_backbone):
-    def no_network(*arguments, **options):
-        raise ConnectionError("no route\nto host")
+def test_openvino_takes_only_the_threads_that_it_was_allotted(encoder, photos, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    encoder().encode_photos(photos[:2])
+    (second := encoder()).encode_photos(photos[:4])
+    compiled = second._image_engine._compiled
+    assert compiled.get_property("INFERENCE_NUM_THREADS") == 1
+    assert not compiled.get_property("ENABLE_CPU_PINNING")
 
-    monkeypatch.setattr(huggingface_hub, "model_info", no_network)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(MetaFoodError, match=r"^[^\n]*hf download some/model[^\n]*$"):
-        backbones.find_weights("hf-hub:some/model", load_settings())
-    snapshot = shutil.copytree(tiny_backbone, tmp_path / "models--some--model/snapshots/abc")
-    (tmp_path / "models--some--model/refs").mkdir()
-    (tmp_path / "models--some--model/refs/main").write_text("abc")
-    assert backbones.find_weights("hf-hub:some/model", load_settings()).checkpoint.parent == snapshot
+
+def test_a_gpu_that_is_visible_but_unusable_is_passed_over(monkeypatch, caplog):
+    ones = torch.ones
+
+    def without_kernels(*size, device):
+        if device.type == "cuda":
+            raise RuntimeError("CUDA error: no kernel image is available")
+        return ones(*size, device=device)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", without_kernels)
+    monkeypatch.setattr(hardware, "_default_device", hardware._default_device.__wrapped__)
+    assert hardware.pick_device().type == "cpu" and "no kernel image" in caplog.text
+    with pytest.raises(MetaFoodError, match="no kernel image"):
+        hardware.pick_device("cuda")
+
+
+@pytest.mark.parametrize("lock", ["EXCLUSIVE", "IMMEDIATE"])
+def test_a_locked_cache_is_waited_for_once(lock, fresh_cache, monkeypatch, caplog):
+    monkeypatch.setattr("metafood_nb.encoders.cache.LOCK_TIMEOUT_SECONDS", 0.01)
+    (cache := Cache()).put({b"early": b"1"})
+    other, statements = sqlite3.connect(cache.file), []
+    other.execute(f"BEGIN {lock}")
+    cache.put({b"late": b"2"})
+    cache._connection.set_trace_callback(statements.append)
+    cache.put({b"late": b"2"})
+    assert cache.get(b"late") is None and not statements
+    assert caplog.text.count("database is locked") == 1
+    other.close()
+    assert Cache().get(b"early") == b"1"
 
 
 def test_a_second_job_converts_and_a_damaged_conversion_is_not_used(encoder, photos, reference, fresh_cache):

@@ -11,6 +11,7 @@ import pillow_heif
 import pytest
 from PIL import Image
 
+from metafood_nb.encoders.encoder import Encoder
 from metafood_nb.errors import MetaFoodError
 from metafood_nb.inputs.decoding import PhotoLimits, UnreadablePhotoError, decode, read_content
 from metafood_nb.inputs.photos import find_photos
@@ -71,6 +72,70 @@ def test_transparency_shows_white_not_the_hidden_colour():
 def test_damaged_files_give_a_reason(keep, reason, make_picture):
     with pytest.raises(UnreadablePhotoError, match=reason):
         decode(saved(make_picture(), "JPEG")[:keep], LIMITS)
+
+
+def exif_block(*tags):
+    """EXIF from (tag, type, count, four bytes), which Pillow would refuse to write."""
+    entries = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4)
+
+
+TURNED = (0x0112, 3, 1, b"\6")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize(
+    "faulty",
+    [(0x011A, 2, 3, b"72"), (0x010F, 11, 1, b"abcd"), (0x8769, 2, 2, b"x"), (0x8825, 4, 1, b"\xff\xff\xff")],
+)
+def test_a_faulty_tag_costs_neither_the_photo_nor_its_rotation(kind, faulty, make_picture):
+    sideways = make_picture().transpose(Image.Transpose.ROTATE_90)
+    content = saved(sideways, kind, exif=exif_block(TURNED, faulty, (0x0128, 3, 1, b"\2")))
+    for source in (content, Image.open(io.BytesIO(content))):
+        assert distance(decode(source, LIMITS), make_picture()) < 7
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_exif_that_is_only_noise_is_ignored(kind, make_picture, tiny_backbone):
+    content = saved(make_picture(), kind, exif=b"Exif\0\0not a TIFF block at all")
+    assert distance(decode(content, LIMITS), make_picture()) < 7
+    assert not Encoder(tiny_backbone).encode_photos(find_photos(Image.open(io.BytesIO(content)))).errors
+
+
+def png_block(kind, data, checksum=None):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", checksum or zlib.crc32(kind + data))
+
+
+@pytest.mark.parametrize(
+    ("kind", "at", "block"),
+    [
+        ("PNG", 33, png_block(b"tEXt", b"Comment\0hello", checksum=1)),
+        ("PNG", 33, png_block(b"iCCP", b"name\0\7junk")),
+        ("PNG", 33, png_block(b"pHYs", b"\1")),
+        ("PNG", -12, png_block(b"zTXt", b"History\0\0" + zlib.compress(bytes(5_000_000)))),
+        ("JPEG", 2, b"\xff\xe2\0\x0eICC_PROFILE\0"),
+        ("JPEG", 2, b"\xff\xe0\0\7JFIF\0"),
+    ],
+    ids=["checksum", "profile", "resolution", "long history", "short profile", "short JFIF"],
+)
+def test_a_block_that_stops_pillow_is_cut_out(kind, at, block, make_picture):
+    sound = saved(make_picture(), kind, exif=exif_block(TURNED))
+    content = sound[:at] + block + sound[at:]
+    with pytest.raises((OSError, ValueError)):
+        Image.open(io.BytesIO(content)).load()
+    assert decode(content, LIMITS).tobytes() == decode(sound, LIMITS).tobytes()
+    assert decode(content, LIMITS).size == (64, 96)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(progressive, make_picture):
+    for seed in range(10):
+        whole = saved(make_picture(seed), "JPEG", progressive=progressive)
+        for lacking in (1, 2):
+            assert decode(whole[:-lacking], LIMITS).tobytes() == decode(whole, LIMITS).tobytes()
+        with pytest.raises(UnreadablePhotoError, match="truncated"):
+            decode(whole[:-60], LIMITS)
 
 
 def test_a_huge_header_is_refused_before_decoding():

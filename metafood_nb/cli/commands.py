@@ -9,6 +9,7 @@ __all__ = ['log', 'main']
 import atexit
 import dataclasses
 import gc
+import io
 import json as json_module
 import logging
 import os
@@ -165,6 +166,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # our own process: sweeping the objects of imports would be a fifth of a short run
         gc.set_threshold(500_000)
         atexit.register(gc.freeze)
+        _buffer_output()
     notices, package_log = logging.StreamHandler(), logging.getLogger("metafood_nb")
     notices.addFilter(_for_the_shell)
     package_log.addHandler(notices)
@@ -182,10 +184,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         log.error("Interrupted. What was encoded is cached, and the next run resumes from it")
         return 130
-    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as under `| head`
+        _abandon_output()
         return 141
     except OSError as error:  # a path that cannot be looked at, or a full disk behind `>`
+        _abandon_output()
         log.error("metafood: %s", error)
         return 2
     finally:
@@ -193,6 +196,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 # %% ../../nbs/cli/commands.ipynb #8bc08123
+def _buffer_output() -> None:
+    """Under PYTHONUNBUFFERED, a write to a full disk stops short without an error. A buffer notices."""
+    if isinstance(raw := getattr(sys.stdout, "buffer", None), io.RawIOBase):
+        encoding, errors = sys.stdout.encoding, sys.stdout.errors
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(raw), encoding, errors, line_buffering=True)
+
+
+def _abandon_output() -> None:
+    """Drop what cannot be written, or Python would complain again when it flushes at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _as_flag(argument: re.Match[str]) -> str:
     name, value = argument[1].replace("_", "-"), argument[2].strip('"')
     return f"--no-{name}" if value == "False" else f"--{name} {value.removesuffix('True')}".strip()

@@ -6,13 +6,15 @@
 __all__ = ['log', 'CONFIG', 'CHECKPOINTS', 'HUB_TIMEOUT_SECONDS', 'Preset', 'Weights', 'check_backbone', 'find_weights']
 
 # %% ../../nbs/encoders/backbones.ipynb #fd4804d0
+import contextlib
+import json
 import logging
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from ..errors import MetaFoodError, first_line
+from ..errors import MetaFoodError
+from ..inputs.hub import hub_refusal, import_hub, pinned_revision, root_cause
 from ..settings import Settings
 
 log = logging.getLogger(__name__)
@@ -52,48 +54,89 @@ def _folder_weights(folder: Path) -> Weights:
     side_files = [file for file in (folder / CONFIG, folder / "tokenizer.json") if file.is_file()]
     return Weights(f"local-dir:{folder}", found[0], tuple(side_files))
 
-# %% ../../nbs/encoders/backbones.ipynb #78be737f
-def _hub_folder(repository: str) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub as hub
+# %% ../../nbs/encoders/backbones.ipynb #ea9ffb0e
+_VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
 
+
+def _snapshots(repository: str, revision: str | None) -> list[Path]:
+    """The repository's commits on disk: the wanted one, then the latest to arrive."""
+    home = Path(import_hub().constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+    if revision is None and (main := home / "refs/main").is_file():
+        revision = main.read_text(encoding="utf-8").strip()
+    return sorted(
+        home.glob("snapshots/*"), key=lambda folder: (folder.name != revision, -folder.stat().st_mtime)
+    )
+
+
+def _checkpoint_in(folder: Path) -> Path | None:
+    return next((folder / name for name in CHECKPOINTS if (folder / name).is_file()), None)
+
+
+def _is_whole(folder: Path) -> bool:
     try:
-        for name in CHECKPOINTS:
-            cached = hub.try_to_load_from_cache(repository, name)
-            if isinstance(cached, str) and (Path(cached).parent / CONFIG).is_file():
-                return Path(cached).parent
-        files = [
-            file.rfilename for file in hub.model_info(repository, timeout=HUB_TIMEOUT_SECONDS).siblings or []
-        ]
-        checkpoints = [name for name in CHECKPOINTS if name in files]
-        if CONFIG not in files or not checkpoints:
-            raise FileNotFoundError("it holds no open_clip model")
-        log.info("Downloading %s from the Hugging Face hub, once", repository)
-        for name in [*(name for name in files if name.endswith((".json", ".txt", ".model"))), checkpoints[0]]:
-            path = hub.hf_hub_download(repository, name)
-    except Exception as error:  # the hub's client raises its HTTP library's types as well as its own
-        raise MetaFoodError(
-            f"cannot download {repository} ({first_line(error)}); where there is a network, run "
-            f"`hf download {repository} --local-dir FOLDER`, then pass `backbone=FOLDER`"
-        ) from None
+        text = json.loads((folder / CONFIG).read_bytes()).get("model_cfg", {}).get("text_cfg", {})
+    except (OSError, ValueError):
+        return False
+    has_vocabulary = any(file.is_file() for pattern in _VOCABULARIES for file in folder.glob(pattern))
+    has_tokenizer = has_vocabulary and (folder / "tokenizer_config.json").is_file()
+    return _checkpoint_in(folder) is not None and (has_tokenizer or not text.get("hf_tokenizer_name"))
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    hub = import_hub()
+    found = hub.model_info(repository, revision=revision, timeout=HUB_TIMEOUT_SECONDS)
+    files = [file.rfilename for file in found.siblings or []]
+    checkpoints = [name for name in CHECKPOINTS if name in files]
+    if CONFIG not in files or not checkpoints:
+        raise FileNotFoundError("it holds no open_clip model")
+    log.info("Downloading %s from the Hugging Face hub, once", repository)
+    for name in [*(name for name in files if name.endswith((".json", ".txt", ".model"))), checkpoints[0]]:
+        path = hub.hf_hub_download(repository, name, revision=revision)
     return Path(path).parent
 
 
-def _tagged_weights(architecture: str, tag: str) -> Weights:
+def _hub_folder(repository: str, settings: Settings) -> Path:
+    revision = pinned_revision(repository, settings)
+    whole = next(filter(_is_whole, _snapshots(repository, revision)), None)
+    if whole and revision in (None, whole.name):
+        return whole
+    try:
+        return _download(repository, revision)
+    except Exception as error:  # the hub's client raises its HTTP library's types as well as its own
+        if whole:
+            log.info("Using commit %s of %s, as the pinned one is out of reach", whole.name[:7], repository)
+            return whole
+        command = (
+            f"hf download {repository}{f' --revision {revision}' if revision else ''} --local-dir FOLDER"
+        )
+        cause = hub_refusal(error) or (
+            f"{root_cause(error)}; where there is a network, run `{command}`, then pass `backbone=FOLDER`"
+        )
+        raise MetaFoodError(f"cannot download {repository}: {cause}") from None
+
+# %% ../../nbs/encoders/backbones.ipynb #78be737f
+def _tagged_weights(architecture: str, tag: str, settings: Settings) -> Weights:
+    import_hub()
     import open_clip
 
     tags = open_clip.list_pretrained_tags_by_model(architecture)
-    published = open_clip.get_pretrained_cfg(architecture, tag)
+    published, on_disk = open_clip.get_pretrained_cfg(architecture, tag), None
     if published.get("hf_hub", "").endswith("/"):
-        return _folder_weights(_hub_folder(published["hf_hub"].rstrip("/")))
+        repository = published["hf_hub"].rstrip("/")
+        with contextlib.suppress(MetaFoodError):
+            if _is_whole(folder := _hub_folder(repository, settings)):
+                return _folder_weights(folder)
+        snapshots = _snapshots(repository, pinned_revision(repository, settings))
+        on_disk = next(filter(None, map(_checkpoint_in, snapshots)), None)
     if architecture not in open_clip.list_models() or not (published or Path(tag).is_file()):
         raise MetaFoodError(
             f"open_clip has no {architecture}:{tag}; its tags for that model: {tags or 'none'}"
         )
     try:
-        checkpoint = Path(open_clip.download_pretrained(published) if published else tag)
+        checkpoint = on_disk or Path(open_clip.download_pretrained(published) if published else tag)
     except Exception as error:
-        raise MetaFoodError(f"cannot download {architecture}:{tag}: {first_line(error)}") from None
+        cause = hub_refusal(error) or root_cause(error)
+        raise MetaFoodError(f"cannot download {architecture}:{tag}: {cause}") from None
     # A bare file names no preprocessing: it gets that of its architecture's first published weights.
     recipe = published or (open_clip.get_pretrained_cfg(architecture, tags[0]) if tags else {})
     preprocessing = {
@@ -115,9 +158,10 @@ def find_weights(name: str, settings: Settings) -> Weights:
     """A backbone's files, downloaded if need be."""
     check_backbone(name, settings)
     if preset := settings.presets(Preset).get(name):
-        return _folder_weights(_hub_folder(preset.repository))
+        return _folder_weights(_hub_folder(preset.repository, settings))
     if name.startswith("hf-hub:"):
-        return _folder_weights(_hub_folder(name.removeprefix("hf-hub:")))
+        return _folder_weights(_hub_folder(name.removeprefix("hf-hub:"), settings))
     if name.startswith("local-dir:") or Path(name).is_dir():
         return _folder_weights(Path(name.removeprefix("local-dir:")))
-    return _tagged_weights(*name.split(":", 1))
+    architecture, tag = name.split(":", 1)
+    return _tagged_weights(architecture, tag, settings)

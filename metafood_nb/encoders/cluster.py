@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 from unittest import mock
 
+import torch
 from tqdm import tqdm
 
 from .._atomic import atomic_path
@@ -130,8 +131,9 @@ def plan_pool(nodes: Sequence[Mapping[str, float]], device: str | None, worker_c
 
 # %% ../../nbs/encoders/cluster.ipynb #98a6eb60
 class _Worker:
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: dict[str, Any], cpus: int) -> None:
         self.options = options
+        torch.set_num_threads(cpus)  # OpenVINO follows it
 
     @functools.cached_property
     def encoder(self) -> Encoder:
@@ -161,7 +163,7 @@ def _encoded_shards(
         warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         results = dataset.map(
             _Worker,
-            fn_constructor_args=[options],
+            fn_constructor_args=[options, pool.cpus],
             compute=ray.data.ActorPoolStrategy(size=min(pool.workers, len(tasks))),
             num_cpus=pool.cpus,
             num_gpus=pool.gpus,

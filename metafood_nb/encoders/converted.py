@@ -10,16 +10,15 @@ import importlib.util
 import logging
 import shutil
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._atomic import scratch_folder
 from .cache import CONVERTED_FOLDER, Cache, key_of
 from .preprocessing import Pixels
 from ..errors import first_line
@@ -56,9 +55,10 @@ class ConvertedTower:
 
     def _compile(self, model: Any, dtype: torch.dtype) -> None:
         precision = "bf16" if dtype == torch.bfloat16 else "f32"
-        self._compiled = (
-            import_openvino().Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": precision})
-        )
+        # Left alone, OpenVINO takes and pins every core, whatever OMP_NUM_THREADS or Ray allots.
+        threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_CPU_PINNING": False}
+        options = {"INFERENCE_PRECISION_HINT": precision, **threads}
+        self._compiled = import_openvino().Core().compile_model(model, "CPU", options)
 
     def load(self, dtype: torch.dtype) -> bool:
         """Get ready from the cached files, if they are there and whole."""
@@ -119,8 +119,8 @@ class ConvertedTower:
     def _store(self, model: Any) -> None:
         try:
             self.folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
-                written = Path(scratch) / "tower"
+            with scratch_folder(self.folder.parent) as scratch:
+                written = scratch / "tower"
                 import_openvino().save_model(model, written / "tower.xml", compress_to_fp16=False)
                 shutil.rmtree(self.folder, ignore_errors=True)
                 written.rename(self.folder)

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol, Self, TypeVar, get_args
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image
+from PIL import Image
 from torch import Tensor, nn
 from tqdm import tqdm
 
@@ -38,6 +38,7 @@ from ..errors import MetaFoodError
 from ..inputs.decoding import PhotoLimits, UnreadablePhotoError, decode, read_content
 from ..inputs.options import Options, Precision
 from ..inputs.photos import Photo
+from ..inputs.repairs import orientation
 from ..settings import SettingsSource, load_settings
 
 if TYPE_CHECKING:
@@ -121,12 +122,7 @@ def _as_bytes(embedding: Tensor) -> bytes:
 
 
 def _picture_bytes(image: Image.Image) -> bytes:
-    described = (
-        image.mode,
-        image.size,
-        image.info.get("transparency"),
-        image.getexif().get(ExifTags.Base.Orientation),
-    )
+    described = (image.mode, image.size, image.info.get("transparency"), orientation(image))
     return key_of(repr(described), bytes(image.getpalette("RGBA") or b""), image.tobytes())
 
 # %% ../../nbs/encoders/encoder.ipynb #c51279a9

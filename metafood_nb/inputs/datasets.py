@@ -15,7 +15,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..errors import MetaFoodError, first_line
+from ..errors import MetaFoodError
+from .hub import pinned_revision
+from .hub_datasets import load_hugging_face
 from .labelled import LabelledPhotos, choose_split, read_labelled
 from .options import Options, is_hub_id
 from .photos import PHOTO_SUFFIXES, dataset_photos, is_litter_name
@@ -50,17 +52,20 @@ def _is_datasets_folder(path: Path) -> bool:
     return not any(file.suffix.lower() in PHOTO_SUFFIXES for file in path.glob("*/**/*"))
 
 
-def _load(source: str) -> Any:
-    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # a request that fetches nothing
-    import datasets
+def _split_of(splits: list[str], options: Options, where: object) -> str:
+    split = choose_split(splits, options.split, where)
+    log.info("Using the split %s of %s", split, where)
+    return split
 
-    try:
-        saved = any((Path(source) / name).is_file() for name in ("dataset_dict.json", "state.json"))
-        return datasets.load_from_disk(source) if saved else datasets.load_dataset(source)
-    except Exception as error:  # the hub, its HTTP library and each file format have their own types
-        raise MetaFoodError(
-            f"{source} is neither a path nor a Hugging Face dataset within reach ({first_line(error)})"
-        ) from None
+
+def _load(source: str, options: Options) -> Any:
+    revision = pinned_revision(source, load_settings(options.settings))
+    return load_hugging_face(
+        source,
+        revision,
+        lambda splits: _split_of(splits, options, source),
+        lambda count: chosen_rows(count, options),
+    )
 
 
 def _label_column(dataset: Any, choice: TableChoice) -> str:
@@ -79,9 +84,7 @@ def _label_column(dataset: Any, choice: TableChoice) -> str:
 
 def _from_hugging_face(dataset: Any, options: Options, choice: TableChoice, where: object) -> LabelledPhotos:
     if isinstance(dataset, dict):
-        split = choose_split(list(dataset), options.split, where)
-        log.info("Using the split %s of %s", split, where)
-        dataset = dataset[split]
+        dataset = dataset[_split_of(list(dataset), options, where)]
     column = _label_column(dataset, choice)
     names, values = getattr(dataset.features[column], "names", None), list(dataset.with_format(None)[column])
     if names:
@@ -112,10 +115,10 @@ def open_dataset(source: Any, options: Options, choice: TableChoice | None = Non
     elif not isinstance(source, str | os.PathLike):
         raise MetaFoodError(f"cannot read a dataset from a {type(source).__name__}; give a path or a name")
     elif preset:
-        whole = _from_hugging_face(_load(preset.repository), options, choice, source)
         options = replace(options, limit=options.limit or preset.limit or None)
+        whole = _from_hugging_face(_load(preset.repository, options), options, choice, source)
     elif _is_datasets_folder(path := Path(source).expanduser()) or is_hub_id(source):
-        whole = _from_hugging_face(_load(path.as_posix()), options, choice, source)
+        whole = _from_hugging_face(_load(path.as_posix(), options), options, choice, source)
     else:
         whole = read_labelled(path, options.split, choice=choice)
     rows = chosen_rows(len(whole.photos), options)

@@ -6,6 +6,7 @@
 __all__ = ['UnreadablePhotoError', 'PhotoLimits', 'looks_like_photo', 'read_content', 'to_rgb', 'decode']
 
 # %% ../../nbs/inputs/decoding.ipynb #3b96ed95
+import contextlib
 import functools
 import io
 import stat
@@ -15,9 +16,10 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from ..errors import first_line
+from .repairs import orientation, repairs, upright
 
 
 class UnreadablePhotoError(Exception):
@@ -90,6 +92,30 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 # %% ../../nbs/inputs/decoding.ipynb #e836d1fe
+def _loaded(content: bytes | Image.Image, limits: PhotoLimits, min_side: int | None) -> Image.Image:
+    image = Image.open(io.BytesIO(content), formats=_formats()) if isinstance(content, bytes) else content
+    if image.width * image.height > limits.max_pixels:
+        raise Image.DecompressionBombError
+    if max(image.size) > limits.max_aspect * min(image.size) or not min(image.size):
+        raise ValueError(f"one side is over {limits.max_aspect} times the other")
+    if min_side and image is not content:
+        image.draft(None, (min_side, min_side))
+    image.load()
+    return image
+
+
+def _upright(content: bytes | Image.Image, limits: PhotoLimits, min_side: int | None) -> Image.Image:
+    try:
+        return upright(image := _loaded(content, limits, min_side), orientation(image))
+    except Exception:
+        with contextlib.suppress(Exception):  # the first error is the one to report
+            versions, stored_as = repairs(content) if isinstance(content, bytes) else ([], None)
+            pictures = [_loaded(version, limits, min_side) for version in versions]
+            if len({picture.tobytes() for picture in pictures}) == 1:
+                return upright(pictures[0], stored_as)
+        raise
+
+# %% ../../nbs/inputs/decoding.ipynb #b5003d12
 def decode(
     content: bytes | Image.Image,
     limits: PhotoLimits,
@@ -99,14 +125,7 @@ def decode(
     if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit refuses a 200-megapixel phone photo
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.max_pixels)
     try:
-        image = Image.open(io.BytesIO(content), formats=_formats()) if isinstance(content, bytes) else content
-        if image.width * image.height > limits.max_pixels:
-            raise Image.DecompressionBombError
-        if max(image.size) > limits.max_aspect * min(image.size) or not min(image.size):
-            raise ValueError(f"one side is over {limits.max_aspect} times the other")
-        if min_side and image is not content:
-            image.draft(None, (min_side, min_side))
-        return to_rgb(ImageOps.exif_transpose(image))
+        return to_rgb(_upright(content, limits, min_side))
     except UnidentifiedImageError:
         raise UnreadablePhotoError(
             "not a photo in a known format" if content else "the file is empty"

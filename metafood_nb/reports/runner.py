@@ -20,7 +20,7 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from .._atomic import atomic_path
+from .._atomic import atomic_path, scratch_folder
 from ..errors import MetaFoodError, first_line
 from ..inputs.labels import LabelSource
 from ..inputs.options import PathSource, Precision
@@ -72,8 +72,8 @@ def run(job: Job) -> Path:
     template = notebook_path("comparison" if job.compares else "dataset")
     failed = job.out.with_suffix(".failed.ipynb")
     log.info("Running the notebook %s", template)
-    with tempfile.TemporaryDirectory() as scratch:
-        executed = Path(scratch) / EXECUTED_NOTEBOOK
+    with scratch_folder(Path(tempfile.gettempdir())) as scratch:
+        executed = scratch / EXECUTED_NOTEBOOK
         # Papermill formats its paths.
         paths = (str(path).replace("{", "{{").replace("}", "}}") for path in (template, executed))
         manner = {"progress_bar": False, "shutdown_kernel": "immediate", "stderr_file": sys.stderr}
