@@ -14,6 +14,7 @@ from metafood_nb.inputs.decoding import PhotoLimits
 from metafood_nb.inputs.labels import Label
 from metafood_nb.inputs.photos import Photo
 from metafood_nb.settings import read_section
+from metafood_nb.views.counts import summary
 from metafood_nb.views.gallery import gallery_fragment, gallery_page, picture_sides
 from metafood_nb.views.tables import write_table
 from metafood_nb.views.thumbnails import GallerySettings, thumbnail
@@ -217,6 +218,16 @@ def test_a_decision_never_reaches_a_photo_that_left_the_view(tab, show, save):
     assert corrections(save()) == ["", "not food", ""]
 
 
+def test_a_double_click_opens_a_photo_and_decides_nothing(tab, show, save):
+    show(rows(*["ok"] * 6))
+    card(tab, "5.jpg").click()
+    guess = tab.locator(".guess").last.bounding_box()
+    press(tab, "Escape")
+    tab.mouse.dblclick(guess["x"] + 100, guess["y"] + guess["height"] - 5)
+    expect(tab.get_by_role("dialog")).to_be_visible()
+    assert corrections(save()) == [""] * 6
+
+
 def test_work_follows_an_unchanged_row_and_yields_to_a_changed_one(tab, show, save):
     show(rows("ok", "ok"))
     press(tab, "a n")
@@ -306,6 +317,8 @@ def test_dishes_are_counted_removed_and_added(tab, show, save):
     ]
     assert saved[3:] == [["b.jpg", "rice", "", "bb"]]
     assert [counts(tab).get(dish) for dish in ("rice", "tea", "bread")] == ["1", "1", None]
+    counted = summary(save(), depth=0)
+    assert dict(zip(counted["label"], counted["dishes"], strict=True)) == {"rice": 1, "soup": 1, "tea": 1}
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,10 @@ const CLICKS = {
   "#close": closeViewer,
 };
 
+let beganInViewer = false;
 addEventListener("click", (event) => {
+  if (event.detail < 2) beganInViewer = viewer.open;
+  if (beganInViewer !== viewer.open) return; // a double click on a card must not press what opens under it
   const selector = Object.keys(CLICKS).find((selector) => event.target.closest(selector));
   if (selector) CLICKS[selector](event.target.closest(selector), event);
 });
