@@ -166,6 +166,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                        'metafood_nb/corrections/finding.py'),
                                                  'metafood_nb.corrections.finding._Search._folders': ( 'corrections/finding.html#_search._folders',
                                                                                                        'metafood_nb/corrections/finding.py'),
+                                                 'metafood_nb.corrections.finding._Search.ending': ( 'corrections/finding.html#_search.ending',
+                                                                                                     'metafood_nb/corrections/finding.py'),
                                                  'metafood_nb.corrections.finding._Search.exists': ( 'corrections/finding.html#_search.exists',
                                                                                                      'metafood_nb/corrections/finding.py'),
                                                  'metafood_nb.corrections.finding._Search.fits': ( 'corrections/finding.html#_search.fits',

@@ -14,7 +14,7 @@ import math
 import numbers
 import os
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
@@ -34,6 +34,11 @@ class Section(Protocol):
 
 
 SectionT = TypeVar("SectionT", bound=Section)
+
+
+_field_types: Callable[[type], dict[str, Any]] = functools.cache(
+    typing.get_type_hints
+)  # slow, and read for each photo
 
 
 def _parse(text: str, kind: Any) -> Any:
@@ -62,7 +67,7 @@ class Settings:
     def read(self, kind: type[SectionT], section: str | None = None) -> SectionT:
         """One section as the dataclass `kind`; `section` picks among presets that share a dataclass."""
         section = section or kind.section
-        types, parsed = typing.get_type_hints(kind), {}
+        types, parsed = _field_types(kind), {}
         for field in dataclasses.fields(kind):
             text = self.values[section][field.name]
             try:

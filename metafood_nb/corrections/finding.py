@@ -83,9 +83,6 @@ class _Search:
         self.given = {
             self.place(each.source if isinstance(each.source, Path) else each.name): each for each in photos
         }
-        self.named = defaultdict(list)
-        for place, photo in self.given.items():
-            self.named[path_parts(photo.name)[-1]].append(place)
         common = "/".join(shared_folders(map(path_parts, self.given)))
         around = [folder.resolve() for folder in (*self.bases, Path(common))]
         self.roots = list(dict.fromkeys(root for folder in around for root in (folder, *folder.parents)))
@@ -116,6 +113,14 @@ class _Search:
             marked[self.checksum(place)].append(place)
         return marked
 
+    @functools.cached_property
+    def ending(self) -> dict[Parts, list[str]]:
+        ending = defaultdict(list)
+        for place in self.given:
+            for start in range(len(parts := path_parts(place))):
+                ending[parts[start:]].append(place)
+        return ending
+
     def _folders(self, written: Parts) -> list[Path]:
         tails = ["/".join(written[start:]) for start in range(len(written) + 1)]
         folders = (root / spelling for root in self.roots for tail in tails for spelling in _spellings(tail))
@@ -138,7 +143,8 @@ class _Search:
         written = path_parts(path)
         folders = self._folders_like(written[:-1])
         nearby = (self.place(folder / name) for folder in folders for name in _spellings(written[-1]))
-        places = [*(self.marked.get(mark, []) if mark else []), *self.named[written[-1]], *nearby]
+        endings = (self.ending.get(written[start:]) for start in range(len(written)))
+        places = [*(self.marked.get(mark, []) if mark else []), *next(filter(None, endings), []), *nearby]
         found = [place for place in dict.fromkeys(places) if place not in taken and self.exists(place)]
         if mark and (same := [place for place in found if self.checksum(place) == mark]):
             return max(same, key=lambda place: _alike(written, place))
