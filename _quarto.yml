@@ -191,3 +191,4 @@ format:
     code-overflow: wrap
     tbl-colwidths: false
     css: book.css
+    filters: [book.lua]

@@ -78,12 +78,11 @@ def cell_parts(cell: dict, listing: bool) -> list[tuple[str | None, str]]:
 
 def page_text(cells: list[dict], listing: bool) -> str:
     """The cells as Markdown. All imports share one fold, and so do neighbouring folds of one title."""
-    imports, parts = [cell for cell in cells if only_imports(cell)], []
-    for cell in cells:
-        if not only_imports(cell):
-            parts += cell_parts(cell, listing)
-        elif cell is imports[0]:
-            parts.append(("Source" if listing else "Imports", "\n\n".join(map(code_of, imports))))
+    parts = [part for cell in cells if not only_imports(cell) for part in cell_parts(cell, listing)]
+    if imports := "\n\n".join(code_of(cell) for cell in cells if only_imports(cell)):
+        # They join a listing's first fold, and end a chapter, out of the reader's way.
+        first = next((at for at, (title, _) in enumerate(parts) if title == "Source"), len(parts))
+        parts.insert(first, ("Source" if listing else "Imports for this chapter", imports))
     blocks = []
     for title, group in itertools.groupby(parts, key=lambda part: part[0]):
         texts = [text for _, text in group]
