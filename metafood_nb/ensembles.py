@@ -32,7 +32,7 @@ class EnsembleSettings:
 
 
 def ensemble(
-    scores: Tensor,  # [M, N, C], the logits of M suites
+    scores: Tensor,  # [R, N, C], the logits of R suites
     settings: EnsembleSettings | SettingsSource = None,
 ) -> Tensor:  # [N, C]
     """One set of logits from several (Eq. 65-71)."""

@@ -27,7 +27,7 @@ class PoolingSettings:
     rule: Literal["lse", "normalised-lse", "mean", "max"]
     sharpness: float  # α
     photo_block: int
-    prompt_block: int  # K_b
+    prompt_block: int
 
     def __post_init__(self) -> None:
         require_range("[pooling] sharpness", self.sharpness, 0, exclusive=self.rule == "lse")
@@ -71,7 +71,7 @@ def _stream(
 def pool_scores(
     images: Tensor,  # [N, d]
     prompts: Tensor,  # [K, d]
-    class_index: Tensor,  # [K], the class of each prompt (φ)
+    class_index: Tensor,  # [K], the class of each prompt
     class_count: int,
     logit_scale: float,  # τ
     settings: PoolingSettings | SettingsSource = None,

@@ -41,7 +41,7 @@ REWRITES: dict[str, Rewrite] = {
 
 def candidates(
     label: str,
-    max_rewrites: int = shipped("variants", "max_rewrites", int),  # L_max
+    max_rewrites: int = shipped("variants", "max_rewrites", int),  # L
     rewrites: Sequence[Rewrite] = tuple(REWRITES.values()),
 ) -> set[str]:
     """The label and all that a few rewrites make of it, with whitespace collapsed."""
@@ -56,11 +56,11 @@ class VariantSettings:
     """The budgets, and the weights of the score."""
 
     section: ClassVar[str] = "variants"
-    max_rewrites: int  # L_max
-    max_variants: int  # J_max
-    overlap_weight: float  # λ_J
-    edit_weight: float  # λ_E
-    length_weight: float  # λ_L
+    max_rewrites: int  # L
+    max_variants: int
+    overlap_weight: float  # λ_overlap
+    edit_weight: float  # λ_edit
+    length_weight: float  # λ_length
 
     def __post_init__(self) -> None:
         if min(self.max_rewrites, self.max_variants) < 0:

@@ -19,7 +19,7 @@ from .accuracy import is_correct, on_host
 class RiskCoverage:
     """A point for each threshold, from the strictest to the one that accepts every photo."""
 
-    threshold: Tensor  # α, a confidence
+    threshold: Tensor  # θ, a confidence
     coverage: Tensor  # Eq. 154
     risk: Tensor  # Eq. 155
 

@@ -23,7 +23,7 @@ class AlignmentSettings:
     """Which side moves, and how."""
 
     section: ClassVar[str] = "alignment"
-    epsilon: float  # ε
+    epsilon: float  # δ
     reverse: bool
     renormalise: bool
 

@@ -31,10 +31,10 @@ class SmoothingSettings:
     neighbours: int  # k
     weights: Literal["uniform", "similarity"]
     form: Literal["diffusion", "limit", "symmetric", "laplacian", "heat", "tikhonov"]
-    steps: int  # t of Eq. 92, 105
+    steps: int  # n
     neighbour_share: float  # β
-    penalty: float  # λ of Eq. 86, 108
-    heat_time: float  # tγ of Eq. 107
+    penalty: float  # λ_graph
+    heat_time: float  # h
     tolerance: float
     max_iterations: int
 
@@ -58,7 +58,7 @@ def _warn_unfinished(error: float, settings: SmoothingSettings) -> None:
 def diffusion_limit(
     graph: Graph, probabilities: Tensor, settings: SmoothingSettings | SettingsSource = None
 ) -> Tensor:
-    """Where diffusion ends up (Eq. 98-99), which is also Eq. 110 with λ = β / (1 - β)."""
+    """Where diffusion ends up (Eq. 98-99), which is also Eq. 110 with λ_graph = β / (1 - β)."""
     settings = read_section(SmoothingSettings, settings)
     share = settings.neighbour_share
     if share == 1:
@@ -106,7 +106,7 @@ def heat_kernel(
 
 # %% ../../nbs/refine/diffusion.ipynb #df07e417
 def _solve(penalise: Callable[[Tensor], Tensor], target: Tensor, settings: SmoothingSettings) -> Tensor:
-    """Q with (I + λM) Q = P by conjugate gradients, for a positive semi-definite M given as a function."""
+    """Q with (I + λ_graph A) Q = P by conjugate gradients; `penalise` applies A, positive semi-definite."""
     tiny = torch.finfo(target.dtype).tiny
     solution, residual = target, -settings.penalty * penalise(target)
     direction, energy = residual, residual.square().sum(dim=0)

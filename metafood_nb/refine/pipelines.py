@@ -108,7 +108,7 @@ class PipelineSettings:
     """The last step of `metafood`."""
 
     section: ClassVar[str] = "pipeline"
-    prototype_share: float  # α of Eq. 132
+    prototype_share: float  # w, in the fusion of Eq. 132
 
 
 @_transductive

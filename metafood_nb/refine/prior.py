@@ -22,8 +22,8 @@ class PriorSettings:
     """How hard popular classes are pushed down."""
 
     section: ClassVar[str] = "prior"
-    strength: float  # λ
-    smoothing: float  # ε
+    strength: float  # λ_prior
+    smoothing: float  # δ
 
     def __post_init__(self) -> None:
         require_range("[prior] strength", self.strength, 0)

@@ -25,12 +25,12 @@ class PrototypeSettings:
 
     section: ClassVar[str] = "prototypes"
     steps: int  # M-steps
-    temperature: float  # T
+    temperature: float  # τ / κ
     class_priors: bool
     hard: bool
-    text_shrinkage: float  # λ₀
-    update_share: float  # γ
-    tolerance: float  # ε
+    text_shrinkage: float  # λ_text
+    update_share: float
+    tolerance: float
     min_mass: float
 
     def __post_init__(self) -> None:
@@ -108,7 +108,7 @@ def log_likelihood(
     prototypes: Prototypes,
     concentration: float,  # κ
 ) -> float:
-    """Eq. 118, less the constant N log C_d(κ)."""
+    """Eq. 118, less the density's normalising constant."""
     mixed = prototype_scores(images, prototypes, concentration).logsumexp(dim=1)
     return float(mixed.sum()) + len(images) * math.log(prototypes.priors.max())
 
@@ -116,7 +116,7 @@ def log_likelihood(
 def fuse(
     text_scores: Tensor,  # [N, C]
     image_scores: Tensor,  # [N, C], from `prototype_scores`
-    prototype_share: float = shipped("pipeline", "prototype_share"),  # α
+    prototype_share: float = shipped("pipeline", "prototype_share"),  # w
 ) -> Tensor:  # [N, C] logits
     """A weighted mean of the text's logits and the prototypes' (Eq. 132)."""
     require_range("[pipeline] prototype_share", prototype_share, 0, 1)

@@ -26,7 +26,7 @@ class FitSettings:
     """The loss and its solver."""
 
     section: ClassVar[str] = "iota"
-    temperature: float  # ε_I
+    temperature: float  # ε_fit
     constraint: Literal["single", "double"]
     min_class_mass: float
     solver: Literal["quasi-newton", "projected-gradient"]

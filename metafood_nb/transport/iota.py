@@ -126,7 +126,7 @@ def transport_batch(
     scores: Tensor,  # [N + S, C], the support last
     labels: Tensor,  # [S]
     marginal: Marginal,
-    strength: float,  # λ / ε
+    strength: float,  # ρ = λ τ
     settings: IotaSettings,
 ) -> Transport:
     """Step 1: the masked plan, drawn towards the queries' expected counts plus the support's known ones."""
@@ -174,7 +174,7 @@ def pseudo_labels(
 def fit_iota(
     images: Tensor,  # [N, d], unit rows; N may be 0 if there is support
     classes: Tensor,  # [C, d], unit rows
-    logit_scale: float,  # 1 / ε
+    logit_scale: float,  # τ
     settings: IotaSettings | SettingsSource = None,
     *,
     marginal: Marginal = "uniform",  # or [C] weights: the classes' expected shares of the queries

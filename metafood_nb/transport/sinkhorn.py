@@ -35,7 +35,7 @@ class Transport:
     """A plan, and how near the iteration came to the best one."""
 
     log_plan: Tensor  # [N, C]; scaled by N, so that each row is a distribution
-    offsets: Tensor  # [C], g
+    offsets: Tensor  # [C], b
     iterations: int
     residual: float  # the share of the photos still to move
     converged: bool
@@ -44,7 +44,7 @@ class Transport:
 def unbalanced_sinkhorn(
     logits: Tensor,  # [N, C]; -inf forbids a pair, and each row and column must allow one
     marginal: Tensor,  # [C], ν: positive, summing to 1
-    strength: float,  # ρ = λ / ε, from 0 to inf
+    strength: float,  # ρ = λ τ, from 0 to inf
     max_iterations: int = shipped("iota", "sinkhorn_iterations", int),
     tolerance: float = shipped("iota", "sinkhorn_tolerance"),
 ) -> Transport:
