@@ -4,6 +4,7 @@ python benchmarks/report_speed.py DATASET [--backbone NAME] [--kb FOLDER] [--rep
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -18,12 +19,13 @@ from metafood_nb.reports.runner import notebook_path
 TARGET_RATIO = 5
 
 
-def seconds(notebook: Path, scratch: Path, parameters: dict[str, str]) -> float:
+def seconds(notebook: Path, scratch: Path, parameters: dict[str, str]) -> tuple[float, float]:
+    """On the clock, and of the processor."""
     command = [sys.executable, "-m", "papermill", str(notebook), str(scratch / "executed.ipynb")]
     command += [word for name, value in parameters.items() for word in ("-p", name, value)]
-    start = time.perf_counter()
+    start, used = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run([*command, "--no-progress-bar", "--log-level", "ERROR"], check=True)
-    return time.perf_counter() - start
+    return time.perf_counter() - start, sum(os.times()[2:4]) - used
 
 
 def main() -> int:
@@ -44,11 +46,12 @@ def main() -> int:
         parameters |= {"out": str(scratch / "report.html"), "overwrite": "True"}
         seconds(notebook_path(), scratch, parameters)  # fills the cache
         pairs = [
-            (seconds(scratch / "empty.ipynb", scratch, {}), seconds(notebook_path(), scratch, parameters))
+            (*seconds(scratch / "empty.ipynb", scratch, {}), *seconds(notebook_path(), scratch, parameters))
             for _ in range(repeats)
         ]
-    floor, report = map(statistics.median, zip(*pairs, strict=True))
+    floor, floor_cpu, report, report_cpu = map(statistics.median, zip(*pairs, strict=True))
     print(f"empty notebook {floor:.1f} s, report {report:.1f} s, medians of {repeats}")
+    print(f"of the processor: {floor_cpu:.1f} s and {report_cpu:.1f} s")
     print(f"ratio {report / floor:.2f}; the target is at most {TARGET_RATIO}")
     return int(report > TARGET_RATIO * floor)
 

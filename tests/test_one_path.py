@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from metafood_nb import MetaFoodError, Recognizer, adapt, evaluate, load_sample
 from metafood_nb.classes.vocabulary import embed_prompts, not_food_prompts
 from metafood_nb.reports.parameters import Job
-from metafood_nb.reports.record import write_report
+from metafood_nb.reports.record import predictions
 from metafood_nb.reports.study import Study
 from metafood_nb.settings import load_settings
 
@@ -35,8 +35,7 @@ def untidy(tmp_path_factory):
 @pytest.fixture(scope="module")
 def reported(untidy):
     given = {"dataset": untidy, "out": untidy.with_suffix(".html"), "overwrite": False, "kb": "none"}
-    write_report(Study(Job.checked(given | {"settings": CAPPED})), [])
-    return pd.read_csv(untidy.parent / "untidy_files/predictions.csv")
+    return predictions(Study(Job.checked(given | {"settings": CAPPED})))
 
 
 @pytest.mark.parametrize("method", ["auto", "zero-shot", "iota", "knn_smooth"])

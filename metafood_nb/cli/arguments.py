@@ -171,10 +171,11 @@ def build_parser() -> argparse.ArgumentParser:
         "report",
         "write a dataset's whole evaluation as a page",
         (*_TEXT, *_MODEL, "--method", *_DATASET, "--overwrite"),
-        ["--backbone", "--method"],
+        ["--backbone", "--method", "--template"],
     )
     report.add_argument("datasets", nargs="+", metavar="DATASET", help=_DATASET_HELP)
     report.add_argument("--out", **_OPTIONS["--out"], help="(default: report.html)")
+    report.add_argument("--notebook", metavar="FILE", help="your edited copy of the report's notebook")
 
     lookup = command(
         "lookup", "show what the lexicon knows of dish names, and why", ("--cuisine", "--settings", "--json")

@@ -8,6 +8,7 @@ __all__ = ['logger', 'Similarity', 'FoodKBSettings', 'similarity', 'match_one', 
 
 # %% ../../nbs/knowledge/foodkb.ipynb #1020c09c
 import dataclasses
+import functools
 import logging
 import re
 from collections.abc import Sequence
@@ -63,6 +64,12 @@ def similarity(a: str, b: str, kind: Similarity = shipped("foodkb-matching", "si
     return fuzz.token_set_ratio(a, b)
 
 # %% ../../nbs/knowledge/foodkb.ipynb #df8c8deb
+@functools.lru_cache(maxsize=256)  # a report matches its labels for each text bank and each threshold
+def _ranking(query: str, names: tuple[str, ...], kind: Similarity) -> tuple[list[float], list[int]]:
+    scores = [similarity(query, name, kind) for name in names]
+    return scores, sorted(range(len(names)), key=lambda row: -scores[row])
+
+
 def _is_generic(canonical: str) -> bool:
     return sum(role_of(word) != "portion" for word in canonical.split()) <= 1 and all(
         map(role_of, canonical.split())
@@ -82,10 +89,9 @@ def match_one(label: str, kb: FoodKB, rules: FoodKBSettings | SettingsSource = N
         return Match(label, None, 0, "short: too few letters to match safely")
     if _is_generic(query):
         return Match(label, None, 0, "generic: it names a kind of food, not a dish")
-    scores = [similarity(query, name, rules.similarity) for name in names]
+    scores, ranked = _ranking(query, tuple(names), rules.similarity)
     if not any(scores):
         return Match(label, None, 0, "no entry resembles it")
-    ranked = sorted(range(len(names)), key=lambda row: -scores[row])
     passing = [row for row in ranked if scores[row] >= rules.threshold and scores[row] > 0]
     whole = [row for row in passing if not _is_partial(query, names[row])]
     best = (whole or ranked)[0]

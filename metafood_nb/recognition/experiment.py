@@ -144,17 +144,19 @@ class Experiment:
             queries = queries[draw_batch(self.data.labels[queries], len(self.label_list), regime, seed)]
         return Draw(queries, support)
 
-    def classifier(self, method: Method, draw: Draw) -> Classifier:
+    def classifier(self, method: Method, draw: Draw, classes: Classes | None = None) -> Classifier:
         """A method ready for a draw. One that cannot use the support goes without."""
         support = None
         if method.uses_support and len(draw.support):
             support = replace(self.data.subset(draw.support.tolist()), paths=[])  # no query is one by name
         background = self._background if method.selective else None  # it would change only their statuses
         return Classifier(
-            self.classes(method), background, self.data.logit_scale, method, self.settings, support
+            classes or self.classes(method), background, self.data.logit_scale, method, self.settings, support
         )
 
-    def run(self, method: Method, draw: Draw) -> Tensor:
-        """[queries, C] log-probabilities, on the CPU."""
+    def run(self, method: Method, draw: Draw, classes: Classes | None = None) -> Tensor:
+        """[queries, C] log-probabilities, on the CPU. `classes` take the place of the method's own."""
         photos = self.data.subset(draw.queries.tolist())
-        return self.classifier(method, draw).answer(photos, self.device, in_full=True).log_probabilities
+        return (
+            self.classifier(method, draw, classes).answer(photos, self.device, in_full=True).log_probabilities
+        )
