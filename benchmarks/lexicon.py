@@ -25,7 +25,8 @@ from metafood_nb.classes.classes import Classes
 from metafood_nb.classes.descriptions import describe_labels
 from metafood_nb.classes.vocabulary import load_vocabulary, shipped_file
 from metafood_nb.encoders.encoder import Encoder
-from metafood_nb.inputs.labelled import read_labelled, subfolders
+from metafood_nb.inputs.class_folders import subfolders
+from metafood_nb.inputs.labelled import read_labelled
 from metafood_nb.inputs.labels import Label, class_indices
 from metafood_nb.settings import Settings
 

@@ -16,11 +16,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..errors import MetaFoodError
+from .class_folders import LabelledPhotos
 from .hub import pinned_revision
 from .hub_datasets import load_hugging_face
-from .labelled import LabelledPhotos, choose_split, read_labelled
+from .labelled import read_labelled
 from .options import Options, is_hub_id
 from .photos import PHOTO_SUFFIXES, dataset_photos, is_litter_name
+from .splits import choose_split
 from .tables import TableChoice
 from ..settings import Settings, load_settings
 
@@ -48,8 +50,8 @@ def _is_datasets_folder(path: Path) -> bool:
     patterns = ("dataset_dict.json", "state.json", "*.parquet", "data/*.parquet")
     if not path.is_dir() or not any(any(path.glob(pattern)) for pattern in patterns):
         return False
-    # With photos below it, it is a folder of classes.
-    return not any(file.suffix.lower() in PHOTO_SUFFIXES for file in path.glob("*/**/*"))
+    # With photos in it, it has one of the other layouts.
+    return not any(file.suffix.lower() in PHOTO_SUFFIXES for file in path.rglob("*"))
 
 
 def _split_of(splits: list[str], options: Options, where: object) -> str:
@@ -108,7 +110,7 @@ def _from_hugging_face(dataset: Any, options: Options, choice: TableChoice, wher
 # %% ../../nbs/inputs/datasets.ipynb #404f96a5
 def open_dataset(source: Any, options: Options, choice: TableChoice | None = None) -> LabelledPhotos:
     """A path, a preset's name, a Hugging Face id or a `datasets` object, as labelled photos."""
-    choice = choice or TableChoice(options.sheet, options.label_column)
+    choice = choice or TableChoice(options.sheet, options.label_column, options.image_column)
     preset = find_preset(source, load_settings(options.settings))
     if "datasets" in sys.modules and isinstance(source, sys.modules["datasets"].Dataset | dict):
         whole = _from_hugging_face(source, options, choice, "the dataset")

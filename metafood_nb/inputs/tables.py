@@ -148,10 +148,11 @@ def column_key(heading: str) -> str:
 # %% ../../nbs/inputs/tables.ipynb #c952eca4
 @dataclass
 class TableChoice:
-    """The sheet and the label column that the user named, for all the tables of one run."""
+    """The sheet and the columns that the user named, for all the tables of one run."""
 
     sheet: str | None = None
     label_column: str | None = None
+    image_column: str | None = None
     used: set[str] = field(default_factory=set)
     offered: dict[str, str] = field(default_factory=dict)  # what a table had instead
 

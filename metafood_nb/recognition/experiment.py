@@ -24,8 +24,8 @@ from ..encoders.files import is_embedding_file, read_embeddings
 from ..encoders.hardware import pick_device
 from ..encoders.sources import backbone_for
 from ..errors import MetaFoodError
+from ..inputs.class_folders import labels_of_paths
 from ..inputs.datasets import chosen_rows, find_preset, open_dataset
-from ..inputs.labelled import labels_of_paths
 from ..inputs.labels import class_indices
 from ..inputs.options import Options
 from ..inputs.photos import Photo
@@ -67,7 +67,7 @@ class Experiment:
         preset = find_preset(dataset, self.settings)
         self.options = replace(options, cuisine=options.cuisine or (preset and preset.cuisine) or None)
         self._source: list[Photo] | Embeddings
-        tables, place = TableChoice(options.sheet, options.label_column), self.name
+        tables, place = TableChoice(options.sheet, options.label_column, options.image_column), self.name
         if isinstance(dataset, Embeddings) or is_embedding_file(dataset):
             file = dataset.checked() if isinstance(dataset, Embeddings) else read_embeddings(dataset)
             self._source, names, class_names = _labelled_rows(file, options, self.name)

@@ -205,7 +205,7 @@ class Recognizer:
     ) -> tuple[Predictions, Encoder, Classifier]:
         if support is not None:
             require_support(self.method)
-        sources = read_sources(support, self.tables)
+        sources = read_sources(support, self.tables, [label.name for label in self.labels or ()])
         kept = None if keep is None else read_answers(keep, self.tables)
         self.tables.check_used()
         encoder, labels, is_first = self._encoder_for(source), self.labels, not (fitted or self._unfitted)

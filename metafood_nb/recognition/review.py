@@ -20,7 +20,8 @@ from ..corrections.finding import checksum, locate, spelled_like
 from ..corrections.table import BOX, AnswerTable, TableSource, find_answers, read_answers
 from ..encoders.embeddings import Embeddings
 from ..errors import MetaFoodError
-from ..inputs.labelled import LabelledPhotos, read_support
+from ..inputs.class_folders import LabelledPhotos
+from ..inputs.labelled import read_support
 from ..inputs.labels import Label, label_key
 from ..inputs.photos import Photo
 from ..inputs.tables import TableChoice
@@ -31,7 +32,9 @@ log = logging.getLogger(__name__)
 Support = TableSource | Sequence[TableSource]
 
 
-def read_sources(support: Support | None, choice: TableChoice) -> list[LabelledPhotos | AnswerTable]:
+def read_sources(
+    support: Support | None, choice: TableChoice, dishes: Sequence[str] = ()
+) -> list[LabelledPhotos | AnswerTable]:
     """Each source of support, as examples or as a table with corrections."""
     sources: list[LabelledPhotos | AnswerTable] = []
     several: Any = support if isinstance(support, list | tuple) else [support]
@@ -41,7 +44,7 @@ def read_sources(support: Support | None, choice: TableChoice) -> list[LabelledP
             if table is None or not (
                 "correct_label" in table.frame or {"confidence", "status"} <= {*table.frame}
             ):
-                sources.append(read_support(source, choice))
+                sources.append(read_support(source, choice, dishes))
                 continue
         else:
             table = read_answers(source)
