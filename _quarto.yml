@@ -65,6 +65,8 @@ book:
       chapters:
         - knowledge/matching.ipynb
         - classes/descriptions.ipynb
+        - classes/hierarchy.ipynb
+        - auto/cuisines.ipynb
         - auto/unknown.ipynb
         - auto/reference.ipynb
         - auto/model.ipynb

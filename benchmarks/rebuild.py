@@ -7,15 +7,27 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from metafood_nb import embed_dataset
+from metafood_nb.classes.dishes import (
+    VOCABULARY_FOLDER,
+    dish_key,
+    dish_prompts,
+    embed_dishes,
+    embed_things,
+    not_food_prompts,
+    prompts_read,
+    shipped_file,
+    text_key,
+)
 from metafood_nb.classes.maker import BankRecipe, ClassMaker
-from metafood_nb.classes.vocabulary import VOCABULARY_FOLDER, embed_prompts, prompt_keys, shipped_prompts
 from metafood_nb.encoders.encoder import Encoder
 from metafood_nb.encoders.sample import SAMPLE_CUISINE, SampleBackbone, prompts_file, sample_file
 from metafood_nb.inputs.labels import Label
 from metafood_nb.inputs.options import Options
+from metafood_nb.knowledge.lexicon import load_lexicon
 
 
 def sample_photos(backbone: SampleBackbone, photos: Path | None) -> dict[str, np.ndarray]:
@@ -45,7 +57,7 @@ def write_sample(backbone: SampleBackbone, photos: Path | None) -> None:
     labels = [Label(name) for name in arrays["class_names"].tolist()]
     for cuisine in (SAMPLE_CUISINE, None):  # the class embeddings that stay are the last: the defaults'
         for key, lexicon in (("classes", True), ("classes_from_names", False)):
-            maker = ClassMaker(labels, backbone, encode, Options(cuisine=cuisine, lexicon=lexicon))
+            maker = ClassMaker(labels, "", encode, Options(cuisine=cuisine, lexicon=lexicon))
             arrays[key] = maker.classes().embeddings.numpy()
         maker.classes(
             tuple(BankRecipe(suite, variants=True) for suite in ("minimal", "base", "plate", "cuisine"))
@@ -56,10 +68,34 @@ def write_sample(backbone: SampleBackbone, photos: Path | None) -> None:
 
 
 def write_vocabulary(encoder: Encoder) -> None:
-    prompts, backbone = shipped_prompts(), encoder.backbone
-    keys = np.array(prompt_keys(prompts, backbone, encoder.settings), dtype=np.uint64)
-    embeddings = embed_prompts(prompts, backbone, encoder.encode_prompts, encoder.settings).half().numpy()
-    np.savez(VOCABULARY_FOLDER / f"{backbone}.npz", keys=keys, embeddings=embeddings)
+    dishes, path = load_lexicon(), VOCABULARY_FOLDER / f"{encoder.backbone}.npz"
+    vectors = embed_dishes(dishes, torch.eye(4), encoder.fingerprint, encoder.encode_prompts)
+    things = embed_things(encoder.fingerprint, encoder.encode_prompts)
+    # With the earlier centre, an unchanged entry keeps its codes, and rounding errors do not add up.
+    centre = np.load(path)["centre"] if shipped_file(encoder.fingerprint) else vectors.mean((0, 1)).numpy()
+    offsets = vectors.numpy() - centre
+    steps = np.abs(offsets).max(axis=2) / 63
+    wordings = [
+        list(
+            map(
+                tuple.index,
+                dish_prompts(dish),
+                prompts_read(dish, encoder.fingerprint, encoder.encode_prompts),
+            )
+        )
+        for dish in dishes
+    ]
+    np.savez(
+        path,
+        wordings=np.array(wordings, dtype=np.int8),
+        fingerprint=encoder.fingerprint,
+        keys=np.array([dish_key(dish) for dish in dishes], dtype=np.uint64),
+        codes=(offsets / steps[..., None]).round().astype(np.int8),
+        steps=steps,
+        centre=centre,
+        things=things.half().numpy(),
+        things_key=np.uint64(text_key(*not_food_prompts())),
+    )
 
 
 def main() -> None:

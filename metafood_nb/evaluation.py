@@ -121,7 +121,7 @@ def evaluate(
     regime: str | None = None,
     seeds: int = 1,
     labels: LabelSource | None = None,
-    cuisine: str | None = None,
+    cuisine: str | Sequence[str] | None = None,
     template: str | None = None,
     lexicon: bool = True,
     kb: PathSource | None = None,
@@ -146,7 +146,7 @@ def evaluate(
         seeds: How many draws of the shots or the regime; 1 by default.
         labels: The dishes: a file with a name on each line, a table of label, aliases and description, or in
             Python a list. By default a dataset's classes, or else the whole lexicon.
-        cuisine: A cuisine, country or region. By default the list implies one.
+        cuisine: A cuisine, country or region, or several. By default the list or the batch implies them.
         template: Exactly this prompt, with {} for the name. By default several are mixed.
         lexicon: Describe each dish with the lexicon, which is the default.
         kb: FoodKB: a folder, a file, a Hugging Face id, or none. By default it is downloaded when needed.
@@ -178,7 +178,7 @@ def embed_dataset(
     dataset: Any,
     *,
     labels: LabelSource | None = None,
-    cuisine: str | None = None,
+    cuisine: str | Sequence[str] | None = None,
     template: str | None = None,
     lexicon: bool = True,
     kb: PathSource | None = None,
@@ -199,7 +199,7 @@ def embed_dataset(
         dataset: Any that `evaluate` takes.
         labels: The dishes: a file with a name on each line, a table of label, aliases and description, or in
             Python a list. By default a dataset's classes, or else the whole lexicon.
-        cuisine: A cuisine, country or region. By default the list implies one.
+        cuisine: A cuisine, country or region, or several. By default the list or the batch implies them.
         template: Exactly this prompt, with {} for the name. By default several are mixed.
         lexicon: Describe each dish with the lexicon, which is the default.
         kb: FoodKB: a folder, a file, a Hugging Face id, or none. By default it is downloaded when needed.

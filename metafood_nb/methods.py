@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from ._arrays import as_tensor, class_numbers, positive_scale, unit_rows
+from .auto.cuisines import cuisine_offsets
 from .auto.model import AutoSettings, fit_auto, predict_auto
 from .classes.classes import Classes
 from .classes.maker import BankRecipe
@@ -99,18 +100,26 @@ def zero_shot(problem: Problem) -> Solution:
     return Solution(problem.scores().log_softmax(1))
 
 
+def _cuisines_of(problem: Problem) -> dict[str, Tensor]:
+    """With no label list, the dishes' priors under the batch's mixture of cuisines."""
+    priors, shares = problem.log_priors, problem.text.cuisines
+    if priors is None or shares is None:
+        return {}
+    offsets = cuisine_offsets(problem.scores().softmax(1), priors, shares.to(priors), problem.settings)
+    return {"log_priors": priors + offsets}
+
+
 def _auto(problem: Problem) -> Solution:
-    options = problem.settings.read(AutoSettings)
-    fit = fit_auto(
-        problem.images, problem.classes, problem.logit_scale, problem.support, options, problem.log_priors
-    )
-    return Solution(floored_log(fit.probabilities), fit.state)
+    options, inferred = problem.settings.read(AutoSettings), _cuisines_of(problem)
+    priors = inferred.get("log_priors", problem.log_priors)
+    fit = fit_auto(problem.images, problem.classes, problem.logit_scale, problem.support, options, priors)
+    return Solution(floored_log(fit.probabilities), fit.state | inferred)
 
 
 def _resume_auto(problem: Problem, state: dict[str, Tensor]) -> Tensor:
-    options = problem.settings.read(AutoSettings)
+    options, priors = problem.settings.read(AutoSettings), state.get("log_priors", problem.log_priors)
     return floored_log(
-        predict_auto(problem.images, problem.classes, problem.logit_scale, state, options, problem.log_priors)
+        predict_auto(problem.images, problem.classes, problem.logit_scale, state, options, priors)
     )
 
 

@@ -16,7 +16,7 @@ from .errors import MetaFoodError
 from .inputs.labels import Label
 from .knowledge.foodkb import FoodKB, foodkb_aliases, match_foodkb
 from .knowledge.lexicon import resolve_cuisine
-from .knowledge.names import display_name, normalise
+from .knowledge.names import display_name, normalise, unnumbered
 from .knowledge.variants import VariantSettings, distinct_names, lexical_variants, without_shared
 from .settings import SettingsSource, load_settings
 
@@ -43,7 +43,7 @@ class TextBank:
 # %% ../nbs/textbank.ipynb #01824f9c
 def prompt_names(labels: Sequence[Label]) -> list[str]:
     """What prompts call each class."""
-    names = [display_name(label.name) for label in labels]
+    names = [display_name(name) for name in unnumbered([label.name for label in labels])]
     uses = Counter(name.casefold() for name in names)
     return [
         name if uses[name.casefold()] == 1 else " ".join(label.name.replace("_", " ").split())
@@ -112,7 +112,7 @@ def build_bank(
     suite: Suite,
     *,
     settings: SettingsSource = None,
-    cuisine: str | None = None,  # the hint of the `cuisine` suite; the others ignore it
+    cuisine: str | Sequence[str] | None = None,  # the hint of the `cuisine` suite; the others ignore it
     variants: bool = False,
     kb: FoodKB | None = None,
 ) -> TextBank:

@@ -5,9 +5,11 @@ import torch
 from torch.nn.functional import normalize
 
 from metafood_nb.classes.descriptions import describe_labels
+from metafood_nb.classes.dishes import dish_prompts
 from metafood_nb.encoders.sample import load_sample, sample_encoder
 from metafood_nb.errors import MetaFoodError
 from metafood_nb.inputs.labels import Label
+from metafood_nb.knowledge.graph import load_graph
 from metafood_nb.knowledge.lexicon import dishes_of
 from metafood_nb.knowledge.relatives import RelativeSettings, find_relatives
 from metafood_nb.settings import load_settings
@@ -43,14 +45,37 @@ def prompts_of(text, row):
     ]
 
 
-def test_the_bank_and_weights_reproduce_the_embeddings():
-    text = describe("pad thai", "som tam", Label("house special", ("chef's plate",)), "teapot")
-    rows, owners = hashed()(text.banks[0].prompts), torch.tensor(text.banks[0].class_index)
-    for row in range(4):
-        own = owners == row
-        assert text.weights[own].sum() == pytest.approx(1) and (text.weights[own] > 0).all()
-        torch.testing.assert_close(text.embeddings[row], normalize(text.weights[own] @ rows[own], dim=0))
+def test_a_class_is_its_weighted_name_plus_its_meaning():
+    text = describe("hor mok", "çiğ köfte", Label("house special", ("chef's plate",)), "teapot")
+    for row in (0, 1):
+        dish = text.matches[row].entry
+        if not load_graph().varieties(dish):
+            name, known, *meanings = hashed()([wordings[0] for wordings in dish_prompts(dish)])
+            expected = text.name_weights[row] * name + (known + sum(meanings)) / 5
+            torch.testing.assert_close(text.embeddings[row], normalize(expected, dim=0))
+            break
+    else:
+        pytest.fail("choose a dish without varieties")
+    torch.testing.assert_close(text.embeddings[3], normalize(hashed()(prompts_of(text, 3)).sum(0), dim=0))
     assert any("chef's plate" in prompt for prompt in prompts_of(text, 2))
+
+
+def test_a_general_label_stands_for_the_varieties_that_no_label_claims():
+    masala = load_graph().by_id["south-indian/masala-dosa"].look
+    assert masala in " ".join(prompts_of(describe("dosa", "idli"), 0))
+    assert masala not in " ".join(prompts_of(describe("dosa", "masala dosa"), 0))
+
+
+def test_familiar_names_outweigh_their_descriptions():
+    options = {"encode": None, "settings": SETTINGS, "model": "siglip2-b16"}  # and no text tower is needed
+    familiar, local = (
+        describe_labels([Label(name) for name in names.split(",")], **options).name_weights[0]
+        for names in (
+            "pizza,sushi,hamburger,waffles,tiramisu",
+            "hor mok,kai palo,foi thong,bua loi,khanom krok",
+        )
+    )
+    assert familiar > 5 > 1 > local
 
 
 def test_a_users_description_replaces_the_lexicons():
@@ -72,7 +97,7 @@ def test_labels_of_one_dish_stay_apart():
     text = describe("ramen-w-egg", "ramen-wo-egg", "udon", "gyoza")
     assert text.matches[0].entry is text.matches[1].entry is not None
     assert any("without egg" in prompt for prompt in prompts_of(text, 1))
-    assert text.embeddings[0] @ text.embeddings[1] < 0.7
+    assert text.embeddings[0] @ text.embeddings[1] < 0.8
 
 
 def test_a_list_that_is_not_food_gets_no_food_words():

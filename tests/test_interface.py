@@ -98,7 +98,7 @@ def test_an_option_of_the_wrong_shape_is_refused(wrong):
         evaluate(SAMPLE, **wrong)
 
 
-@pytest.mark.parametrize("flag", ["--cuisine", "--template", "--labels", "--backbone", "--method"])
+@pytest.mark.parametrize("flag", ["--template", "--labels", "--backbone", "--method"])
 def test_a_repeated_option_is_never_dropped(flag, metafood):
     code, _, errors = metafood("classify", "photos", flag, "a", flag, "b")
     assert code == 2 and f"{flag} is given twice" in errors

@@ -1,3 +1,4 @@
+import graphlib
 import re
 from collections import Counter, defaultdict
 
@@ -22,11 +23,11 @@ from metafood_nb.settings import DATA
 FILES = sorted(LEXICON_FOLDER.glob("*.psv"))
 
 
-def test_every_file_has_the_header_and_six_fields_a_line():
+def test_every_file_has_the_header_and_ten_fields_a_line():
     for path in FILES:
         header, *lines = path.read_text(encoding="utf-8").splitlines()
         assert re.fullmatch("[a-z]+(-[a-z]+)*", path.stem) and header == LEXICON_HEADER, path.name
-        assert [line for line in lines if line.count("|") != 5] == [], path.name
+        assert [line for line in lines if line.count("|") != 9] == [], path.name
 
 
 def test_the_lexicon_covers_the_world():
@@ -51,9 +52,25 @@ def test_ids_are_unique_and_no_look_is_copied_within_a_cuisine():
 def test_no_name_belongs_to_two_dishes_of_one_file():
     owners = defaultdict(set)
     for dish in load_lexicon():
-        for name in dish.names:
+        for name in filter(None, (dish.name, dish.native, *dish.aliases)):
             owners[dish.cuisines[0], spelling_key(normalise(name))].add(dish.id)
     assert {name: ids for name, ids in owners.items() if len(ids) > 1} == {}
+
+
+def test_the_graph_has_no_dangling_id_and_no_cycle():
+    by_id = {dish.id: dish for dish in load_lexicon()}
+    leaders = {dish.id for dish in load_lexicon() if not dish.same}
+    assert {
+        target for dish in by_id.values() for target in (*dish.kinds, dish.same) if target
+    } - leaders == set()
+    assert [dish.id for dish in by_id.values() if dish.same and dish.kinds] == []  # its leader has them
+    graphlib.TopologicalSorter({dish.id: dish.kinds for dish in by_id.values()}).prepare()
+
+
+def test_every_dish_has_a_fame_and_an_english_name_of_its_own():
+    assert {row[-1] for path in FILES for row in read_rows(path)} == set("12345")
+    uses = Counter(normalise(dish.known) for dish in load_lexicon() if not dish.same)
+    assert [name for name, count in uses.items() if count > 1 or not name.isascii()] == []
 
 
 def test_the_table_of_cuisines_is_complete_and_unambiguous():
@@ -103,7 +120,7 @@ def test_an_unknown_cuisine_is_a_hint_but_has_no_dishes():
 
 
 def test_a_broken_line_is_reported_and_the_rest_is_read(tmp_path):
-    lines = [LEXICON_HEADER, "too|few", "", "Möon bun | | a; b; |x|bun|round"]
+    lines = [LEXICON_HEADER, "too|few", "", "Möon bun | | a; b; |x|bun|round||||3"]
     (tmp_path / "lunar.psv").write_text("\r\n".join(lines), encoding="utf-8-sig")
     with pytest.warns(MetaFoodWarning, match="line 2"):
         [dish] = load_lexicon(tmp_path)

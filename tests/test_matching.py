@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from metafood_nb.inputs.labels import Label
 from metafood_nb.knowledge.lexicon import LEXICON_HEADER, dishes_of, load_lexicon
 from metafood_nb.knowledge.matching import ground
 from metafood_nb.knowledge.names import normalise
 from metafood_nb.knowledge.words import DishWords
 from metafood_nb.settings import load_settings
+from metafood_nb.textbank import prompt_names
 
 ENGLISH = "muffin tin carrot toast pancake ring"
 LEXICON = {
@@ -24,7 +26,7 @@ LEXICON = {
         "Baklava||||layered nut pastry|",
         "Simit||turkish bagel||sesame bread ring|",
     ],
-    "greek": ["Baklava||||layered nut pastry|", "Horiatiki||mixed salad||village salad|"],
+    "greek": ["Baklava||||layered nut pastry||||turkish/baklava", "Horiatiki||mixed salad||village salad|"],
     "uzbek": [
         "Manti|манты|||steamed lamb buns|large pleated",
         "Plov||||pilaf|",
@@ -68,7 +70,8 @@ LEXICON = {
 def match(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lexicon")
     for stem, lines in LEXICON.items():
-        text = "\n".join([LEXICON_HEADER, *lines, f"Filler {stem}||||filler|{ENGLISH}"])
+        rows = [*lines, f"Filler {stem}||||filler|{ENGLISH}"]
+        text = "\n".join([LEXICON_HEADER, *(row + "|" * (9 - row.count("|")) for row in rows)])
         (folder / f"{stem}.psv").write_text(text, encoding="utf-8")
     vocabulary = DishWords(tuple(load_lexicon(folder)))
     return lambda *names, **options: ground(names, vocabulary=vocabulary, **options).matches
@@ -94,7 +97,7 @@ def ids(matches):
         ("김밥 Gimbap", "korean/gimbap"),
         ("Armenian flatbread (lahmacun)", "turkish/lahmacun"),
         ("tacos", "international/taco"),
-        ("7_chicken_65", "indian/chicken-65"),
+        ("07_chicken_65", "indian/chicken-65"),
         ("Uzbek manti", "uzbek/manti"),
         ("mantı", "turkish/manti"),
     ],
@@ -220,6 +223,46 @@ def test_shipped_dishes_are_found_as_folder_names(cuisine):
     )
     labels = [f"{number:02}_{normalise(dish.name).replace(' ', '_')}" for number, dish in enumerate(dishes)]
     assert [found.entry for found in ground(labels).matches] == dishes
+
+
+@pytest.mark.parametrize(
+    ("label", "cuisine", "expected"),
+    [
+        ("Fish fry", "Indian", "international/fried-fish"),
+        ("Prawn fry", "Indian", "international/fried-shrimp"),
+        ("Egg roll", "Indian", None),
+        ("Biscuit", "American", None),
+        ("Biscuit", "British", "international/cookies"),
+        ("fish crackers", None, None),
+        ("broccoli rice", None, None),
+        ("1000 layer cake", None, "international/thousand-layer-cake"),
+        ("3 cup chicken", None, "taiwanese/san-bei-ji"),
+        ("spring rolls", None, "international/spring-roll"),
+        ("bread sticks", None, "international/breadsticks"),
+        ("börekler", None, "turkish/borek"),
+        ("arepitas", None, "colombian/arepa"),
+        ("kroketjes", "Dutch", "dutch/kroket"),
+        ("Chinese fried rice", None, "chinese/chaofan"),
+    ],
+)
+def test_ordinary_names_find_their_dish_or_nothing(label, cuisine, expected):
+    [found] = ground([label], cuisine).matches
+    assert (found.entry and found.entry.id) == expected
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [
+        ("3 cup chicken,7-layer dip,pho", "3 cup chicken,7-layer dip,pho"),
+        ("3 cup chicken,7 layer dip", "3 cup chicken,7 layer dip"),
+        ("1 pho,2 3 cup chicken,3 laksa", "pho,3 cup chicken,laksa"),
+        ("4_pho,17_laksa", "pho,laksa"),
+        ("01 pho,5 spice duck,laksa", "pho,5 spice duck,laksa"),
+        ("1. 3 cup chicken,2) pho", "3 cup chicken,pho"),
+    ],
+)
+def test_a_leading_number_goes_only_if_the_list_is_numbered(labels, names):
+    assert prompt_names([Label(name) for name in labels.split(",")]) == names.split(",")
 
 
 def test_matching_and_prompts_import_nothing_heavy():

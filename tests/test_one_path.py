@@ -10,11 +10,10 @@ import torch
 from torch.nn.functional import normalize
 
 from metafood_nb import MetaFoodError, Recognizer, adapt, evaluate, load_sample
-from metafood_nb.classes.vocabulary import embed_prompts, not_food_prompts
+from metafood_nb.classes.dishes import embed_things
 from metafood_nb.reports.parameters import Job
 from metafood_nb.reports.record import predictions
 from metafood_nb.reports.study import Study
-from metafood_nb.settings import load_settings
 
 pytestmark = [pytest.mark.weights, pytest.mark.filterwarnings("ignore::metafood_nb.errors.MetaFoodWarning")]
 SAMPLE = load_sample()
@@ -25,7 +24,7 @@ NAMES, CAPPED = SAMPLE.class_names, {"answers": {"max_batch_cells": 900}}
 def untidy(tmp_path_factory):
     """A third of the sample, in which every tenth photo is not food. It holds no class embeddings."""
     data = SAMPLE.subset(range(0, 557, 3))
-    things = embed_prompts(not_food_prompts(), "siglip2-b16", None, load_settings())
+    things = embed_things("siglip2-b16", None)
     data.images[::10] = normalize(data.images[::10] + things[:19])
     file = tmp_path_factory.mktemp("untidy") / "untidy.npz"
     dataclasses.replace(data, classes=torch.zeros(0)).save(file)

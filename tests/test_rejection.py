@@ -8,7 +8,8 @@ from metafood_nb.auto.unknown import unknown_scores
 from metafood_nb.classes.background import Background, UnknownSettings, load_background
 from metafood_nb.classes.classes import Classes
 from metafood_nb.classes.descriptions import describe_labels
-from metafood_nb.classes.vocabulary import caption, embed_prompts, load_vocabulary, not_food_prompts
+from metafood_nb.classes.dishes import dish_directions, embed_things, not_food_prompts
+from metafood_nb.classes.vocabulary import load_vocabulary
 from metafood_nb.encoders.sample import load_sample, sample_encoder
 from metafood_nb.errors import MetaFoodError
 from metafood_nb.inputs.labels import Label
@@ -34,7 +35,7 @@ def random_rows(seen):
 
 
 def shipped(prompts):
-    return embed_prompts(prompts, DEFAULT, never, SETTINGS)
+    return embed_things(DEFAULT, never)[[not_food_prompts().index(prompt) for prompt in prompts]]
 
 
 def rejected(images, names, encode=None, **options):
@@ -80,16 +81,14 @@ def test_with_no_list_only_other_things_are_unknown():
         unknown_scores(sample.images, classes, background, sample.logit_scale, SETTINGS) > THRESHOLD
     ).float().mean() < 0.02
     assert (
-        unknown_scores(
-            shipped([("a photo of a bicycle.",)]), classes, background, sample.logit_scale, SETTINGS
-        )
+        unknown_scores(shipped(["a photo of a bicycle."]), classes, background, sample.logit_scale, SETTINGS)
         > THRESHOLD
     )
 
 
 @pytest.mark.parametrize(("label", "variety"), [("dosa", "Masala dosa"), ("soup", "Mercimek çorbası")])
 def test_a_variety_is_not_held_against_its_label(label, variety):
-    row = shipped([caption(dish) for dish in load_lexicon() if dish.name == variety][:1])[0]
+    row = dish_directions([dish for dish in load_lexicon() if dish.name == variety], DEFAULT, never)[0]
 
     def is_rival(label):
         background = load_background(
@@ -102,7 +101,7 @@ def test_a_variety_is_not_held_against_its_label(label, variety):
 
 def test_a_list_that_is_not_food_keeps_its_own_things():
     def encode(prompts, *, skip_long=False):
-        return shipped([(prompt,) for prompt in prompts])
+        return shipped(prompts)
 
     images = encode(["a photo of a dog.", "a photo of a bicycle.", "a photo of a temple."])
     assert rejected(images, ["dog", "bicycle"], encode).tolist() == [0, 0, 1]

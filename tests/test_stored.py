@@ -50,9 +50,9 @@ def test_an_embedding_file_stands_for_its_photos(file):
     rows = [fresh.paths.index(path) for path in stored.paths]
     np.testing.assert_allclose(stored.images, fresh.images[rows], atol=1e-3)
     assert len(rows) - len(stored.errors) == 15
-    assert evaluate(file, "zero-shot", **MODEL)["methods"]["zero-shot"]["nll"] == pytest.approx(
-        evaluate("photos", "zero-shot", **MODEL)["methods"]["zero-shot"]["nll"], abs=1e-2
-    )
+    assert evaluate(file, "zero-shot", labels=["borscht", "corba", "pesto"], **MODEL)["methods"]["zero-shot"][
+        "nll"
+    ] == pytest.approx(evaluate("photos", "zero-shot", **MODEL)["methods"]["zero-shot"]["nll"], abs=1e-2)
 
 
 def test_the_cache_still_spares_the_model():

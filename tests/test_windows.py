@@ -132,7 +132,7 @@ def test_files_keep_the_windows(tiny_siglip, dish_folders, tmp_path, metafood):
 
 def test_a_ray_workers_shard_has_the_windows(tiny_siglip, dish_folders, tmp_path):
     photos, options = find_photos(dish_folders), {"backbone": tiny_siglip, "multi": True}
-    shard = _Worker(options)({"number": 0, "photos": pickle.dumps(photos)})["shard"]
+    shard = _Worker(options, 1)({"number": 0, "photos": pickle.dumps(photos)})["shard"]
     (tmp_path / "shard.parquet").write_bytes(shard)
     assert read_embeddings(tmp_path / "shard.parquet").windows.equal(
         Encoder(**options).encode_photos(photos).windows

@@ -7,6 +7,7 @@ __all__ = ['UnknownSettings', 'Background', 'load_background']
 
 # %% ../../nbs/classes/background.ipynb #b650b359
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -16,16 +17,11 @@ from torch.nn.functional import normalize
 
 from .._search import nearest
 from .classes import Classes
-from metafood_nb.classes.vocabulary import (
-    caption,
-    embed_prompts,
-    not_food_prompts,
-    prominence_priors,
-    shipped_file,
-)
+from .dishes import dish_directions, embed_things, not_food_prompts, shipped_file
+from .vocabulary import ONLY_A_KIND, fame_priors
 from ..encoders.encoder import PromptEncoder
+from ..knowledge.graph import load_graph
 from ..knowledge.lexicon import Dish, load_lexicon
-from ..knowledge.matching import Grounding
 from ..knowledge.names import display_name
 from ..knowledge.relatives import find_varieties
 from ..scoring import require_range
@@ -66,13 +62,30 @@ def _spread(dishes: Sequence[Dish], count: int) -> list[Dish]:
     return [dishes[step * len(dishes) // count] for step in range(count)]
 
 
-def _affordable(classes: Classes, grounding: Grounding, budget: int) -> list[Dish]:
-    """Dishes for `budget` new prompts, and those whose captions the text bank has already encoded."""
-    encoded, lexicon = set(classes.banks[0].prompts), load_lexicon()
-    free = [dish for dish in grounding.kin if not encoded.isdisjoint(caption(dish))]
-    local = [dish for dish in lexicon if grounding.cuisine.stems.intersection(dish.cuisines)]
-    near = _spread(local, budget * 3 // 4)
-    return list(dict.fromkeys([*free, *near, *_spread(lexicon, budget - len(near))]))
+def _affordable(own: set[Dish], stems: frozenset[str], budget: int) -> list[Dish]:
+    """The listed dishes' own entries, and `budget` others."""
+    near = _spread([dish for dish in load_lexicon() if stems.intersection(dish.cuisines)], budget * 3 // 4)
+    free = [dish for dish in load_lexicon() if dish in own]
+    return list(dict.fromkeys([*free, *near, *_spread(load_lexicon(), budget - len(near))]))
+
+
+def _covered(classes: Classes) -> tuple[set[Dish], set[Dish]]:
+    """The dishes that some class stands for, and those that are neither for nor against the classes."""
+    graph, grounding = load_graph(), classes.grounding
+    if grounding is None:  # the lexicon's own classes speak for themselves
+        priors = [] if classes.log_priors is None else classes.log_priors.tolist()
+        own = {
+            graph.leader(match.entry): prior
+            for match, prior in zip(classes.matches, priors, strict=True)
+            if match.entry
+        }
+        below = (graph.varieties(dish) for dish, prior in own.items() if prior > ONLY_A_KIND)
+        return set(), set(own).union(*below) if 0 < len(own) < len(graph.entries) else set(graph.entries)
+    # Not every soup is linked to "soup", so a general label also covers the dishes that use its words.
+    broad = [display_name(match.query) for match in classes.matches if not (match.entry and match.entry.home)]
+    named = {*grounding.kin, *itertools.chain(*find_varieties(broad) if broad else ())}
+    allies = set(map(graph.leader, named)).union(*map(graph.varieties, grounding.dishes))
+    return allies, set[Dish]().union(*map(graph.kinds, grounding.dishes)) - allies
 
 
 def _nearest(classes: Tensor, candidates: Tensor, options: UnknownSettings) -> Tensor:
@@ -81,31 +94,32 @@ def _nearest(classes: Tensor, candidates: Tensor, options: UnknownSettings) -> T
     return nearest(classes - centre, normalize(candidates - centre), options.synonyms)[1].flatten()
 
 # %% ../../nbs/classes/background.ipynb #77f59f76
-def load_background(backbone: str, encode: PromptEncoder, settings: Settings, classes: Classes) -> Background:
-    """The alternatives to some classes."""
-    options, things = settings.read(UnknownSettings), not_food_prompts()
-    if (grounding := classes.grounding) is None:
-        rows = embed_prompts(things, backbone, encode, settings)
-        return Background(rows, torch.zeros(len(rows)), torch.zeros(len(rows), dtype=torch.bool))
+def load_background(model: str, encode: PromptEncoder, settings: Settings, classes: Classes) -> Background:
+    """The alternatives to some classes, for the weights with the fingerprint `model`."""
+    options, grounding, leader = settings.read(UnknownSettings), classes.grounding, load_graph().leader
+    things, (allies, neutral) = embed_things(model, encode), _covered(classes)
+    stems = grounding.cuisine.stems if grounding else frozenset()
+    dishes, budget = load_lexicon(), max(options.max_prompts - len(not_food_prompts()), 0)
+    if not shipped_file(model):
+        dishes = _affordable({match.entry for match in classes.matches if match.entry}, stems, budget)
+    dishes = [dish for dish in dishes if leader(dish) not in neutral]
+    rows = torch.cat([things, dish_directions(dishes, model, encode)]) if dishes else things
 
-    allies, synonyms = set(grounding.kin), set[Dish]()
-    names = [(match, display_name(match.query)) for match in classes.matches]
-    names += [(match, match.entry.name) for match in classes.matches if match.entry]
-    for (match, _), varieties in zip(names, find_varieties([name for _, name in names]), strict=True):
-        (synonyms if match.entry else allies).update(varieties)
+    is_ally, fame = (
+        torch.tensor([leader(dish) in allies for dish in dishes]).bool(),
+        fame_priors(dishes, settings),
+    )
+    foreign = [bool(dish.home) and stems.isdisjoint(dish.cuisines) if stems else 0.5 for dish in dishes]
+    rivals = fame - options.foreign_margin
+    if grounding:
+        rivals = fame - options.listed_margin - options.foreign_margin * torch.tensor(foreign).float()
+    listed = torch.cat([torch.zeros(len(things), dtype=torch.bool), is_ally])
+    log_priors = torch.cat([torch.zeros(len(things)), fame.clamp(max=0).where(is_ally, rivals)])
+    kept = torch.ones_like(listed)
+    if grounding:
+        kept = kept.index_fill(0, _nearest(classes.embeddings, rows, options), False) | listed
 
-    budget = max(options.max_prompts - len(things), 0)
-    dishes = load_lexicon() if shipped_file(backbone) else _affordable(classes, grounding, budget)
-    dishes = [dish for dish in dishes if dish in allies or dish not in synonyms]
-    rows = embed_prompts([*things, *map(caption, dishes)], backbone, encode, settings)
-    listed = torch.tensor([False] * len(things) + [dish in allies for dish in dishes])
-    stems = grounding.cuisine.stems
-    foreign = torch.tensor([float(stems.isdisjoint(dish.cuisines)) if stems else 0.5 for dish in dishes])
-    rivals = prominence_priors(dishes, settings) - options.listed_margin - options.foreign_margin * foreign
-    log_priors = torch.cat([torch.zeros(len(things)), rivals]).masked_fill(listed, 0)
-    kept = torch.ones_like(listed).index_fill(0, _nearest(classes.embeddings, rows, options), False) | listed
-
-    bare = classes.embeddings[torch.tensor([match.entry is None for match in classes.matches])]
+    bare = classes.embeddings[[row for row, match in enumerate(classes.matches) if match.entry is None]]
     return Background(
         torch.cat([rows[kept], bare]),
         torch.cat([log_priors[kept], torch.full((len(bare),), options.undescribed_margin)]),

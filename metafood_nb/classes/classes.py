@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .hierarchy import Hierarchy
 from ..ensembles import ensemble
 from ..inputs.labels import Label
 from ..knowledge.index import Match
@@ -31,9 +32,18 @@ class Classes:
     log_priors: Tensor | None = None  # [C], when the classes are the lexicon's
     banks: tuple[TextBank, ...] = ()  # the exact prompts
     suites: tuple[tuple[Tensor, Tensor], ...] = ()  # each: prompt embeddings [K, d] and their classes [K]
-    weights: Tensor | None = None  # [K], each prompt's share of its class, in a described list
+    name_weights: Tensor | None = None  # [C], of the name against the meaning, in a described list
     matches: Sequence[Match[Dish]] = ()  # [C], the lexicon's dish that the prompts describe, if any
     grounding: Grounding | None = None  # what the lexicon knows of the list, whatever the prompts say
+    hierarchy: Hierarchy | None = None  # which of the lexicon's classes are kinds of which
+    cuisines: Tensor | None = None  # [C, G], how each of them is shared among the cuisines
+
+    def guesses(self, log_probabilities: Tensor, count: int, least: float) -> tuple[Tensor, Tensor]:
+        """Each photo's `count` best classes and their confidences. Only a hierarchy heeds `least`."""
+        if self.hierarchy:
+            return self.hierarchy.guesses(log_probabilities.exp(), count, least)
+        best = log_probabilities.topk(count)
+        return best.indices, best.values.exp()
 
     def scores(self, images: Tensor, logit_scale: float, settings: SettingsSource = None) -> Tensor:
         """[N, C] zero-shot logits."""

@@ -44,7 +44,7 @@ class ClassMaker:
     """The classes of one label list, or with no labels the lexicon's, for one backbone."""
 
     labels: Sequence[Label]
-    backbone: str
+    model: str  # the fingerprint of the weights
     encode: PromptEncoder
     options: Options
     _made: dict[tuple[BankRecipe, ...], Classes] = field(default_factory=dict)
@@ -54,17 +54,20 @@ class ClassMaker:
         """The default classes."""
         settings, cuisine = load_settings(self.options.settings), self.options.cuisine
         if not self.labels:
-            return load_vocabulary(self.backbone, self.encode, settings, cuisine)
+            return load_vocabulary(self.model, self.encode, settings, cuisine)
         return describe_labels(
-            self.labels, self.encode, settings, cuisine=cuisine, lexicon=self.options.lexicon
+            self.labels,
+            self.encode,
+            settings,
+            cuisine=cuisine,
+            lexicon=self.options.lexicon,
+            model=self.model,
         )
 
     @functools.cached_property
     def background(self) -> Background:
         """What else a photo could show."""
-        return load_background(
-            self.backbone, self.encode, load_settings(self.options.settings), self.described
-        )
+        return load_background(self.model, self.encode, load_settings(self.options.settings), self.described)
 
     @functools.cached_property
     def _kb_or_failure(self) -> FoodKB | FoodKBUnavailableError:

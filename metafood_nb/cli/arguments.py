@@ -81,7 +81,7 @@ def build_parser() -> argparse.ArgumentParser:
         for flag in shared:
             repeats: dict[str, Any] = (
                 {"action": "append", "help": f"{_OPTIONS[flag]['help']}; may be repeated"}
-                if flag in repeated
+                if flag in (*repeated, "--cuisine")
                 else {}
             )
             sub.add_argument(flag, **_OPTIONS[flag] | repeats)
@@ -181,7 +181,7 @@ def build_parser() -> argparse.ArgumentParser:
         "lookup", "show what the lexicon knows of dish names, and why", ("--cuisine", "--settings", "--json")
     )
     lookup.add_argument(
-        "names", nargs="+", metavar="NAME", help="names given together settle each other's cuisine"
+        "names", nargs="+", metavar="NAME", help="names or ids; names settle each other's cuisine"
     )
 
     embed = command(

@@ -58,6 +58,8 @@ def _deliver(result: Predictions, out: Sequence[Path], summary: bool, overwrite:
         print_table(counts)
     elif not out:
         brief = frame.filter(["path", "label", "confidence", "status", "label_2", "reason"])
+        if "dish_id" in frame:  # with no list, the dish needs more words than its runner-up does
+            brief = frame.filter(["path", "label", "native", "cuisine", "confidence", "status", "reason"])
         print_table(frame, on_terminal=brief if brief["reason"].any() else brief.drop(columns="reason"))
     statuses = frame["status"][frame["status"] != ""].value_counts()
     written = f"; wrote {', '.join(map(str, [*out, *counted]))}" if out else ""

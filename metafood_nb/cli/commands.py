@@ -82,18 +82,32 @@ def _report(datasets: list[str], method: Sequence[str] = (), **options: Any) -> 
 
 
 def _lookup(names: list[str], json: bool = False, **options: Any) -> None:
+    from metafood_nb.knowledge.graph import load_graph
     from metafood_nb.knowledge.matching import ground
 
-    rows = []
+    rows, graph = [], load_graph()
     for match in ground(names, **options).matches:
-        dish = dataclasses.asdict(match.entry) if match.entry else {}
-        found = {"query": match.query, "match": dish.pop("name", None), "reason": match.reason}
-        rows.append({**found, "qualifier": match.qualifier, **dish})
+        row: dict[str, Any] = {
+            "query": match.query,
+            "match": None,
+            "reason": match.reason,
+            "qualifier": match.qualifier,
+        }
+        if entry := match.entry:
+            row |= {
+                key: value for key, value in dataclasses.asdict(entry).items() if key not in ("name", "same")
+            }
+            row |= {"match": entry.name, "id": graph.leader(entry).id, "entry": entry.id}
+            row |= {
+                "kinds": [kind.id for kind in graph.kinds(entry)],
+                "varieties": len(graph.varieties(entry)),
+            }
+        rows.append(row)
     if json:
         return _print_json(rows)
     import pandas as pd
 
-    return print_table(pd.DataFrame(rows).filter(["query", "match", "reason", "english", "look"]))
+    return print_table(pd.DataFrame(rows).filter(["query", "match", "reason", "known", "english", "look"]))
 
 
 def _embed(

@@ -8,7 +8,7 @@ __all__ = ['PathSource', 'Precision', 'Options', 'is_hub_id']
 # %% ../../nbs/inputs/options.ipynb #3d21d000
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from pathlib import Path
@@ -40,7 +40,9 @@ class Options:
     label_column: str | None = _option(
         "The column of dishes in a table or a Hugging Face dataset. By default found by name or type."
     )
-    cuisine: str | None = _option("A cuisine, country or region. By default the list implies one.")
+    cuisine: str | Sequence[str] | None = _option(
+        "A cuisine, country or region, or several. By default the list or the batch implies them.", Sequence
+    )
     template: str | None = _option("Exactly this prompt, with {} for the name. By default several are mixed.")
     lexicon: bool = _option("Describe each dish with the lexicon, which is the default.", bool, True)
     kb: PathSource | None = _option(
@@ -69,6 +71,8 @@ class Options:
             value, meaning = getattr(self, option.name), option.metadata["meaning"]
             if value is not option.default and not isinstance(value, option.metadata["kind"]):
                 raise MetaFoodError(f"`{option.name}=` cannot be {value!r}. {meaning}")
+        if not all(isinstance(name, str) for name in self.cuisine or ()):
+            raise MetaFoodError(f"`cuisine=` takes a name or a list of names, not {self.cuisine!r}")
         if self.seed < 0 or (self.limit is not None and self.limit < 1):
             raise MetaFoodError("`seed=` must be at least 0, and `limit=` at least 1")
 

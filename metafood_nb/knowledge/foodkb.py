@@ -20,7 +20,7 @@ from rapidfuzz import fuzz
 from ..errors import MetaFoodError
 from .foodkb_files import FoodKB, KBDish, load_foodkb  # noqa: F401, RUF100
 from .index import Match
-from .names import display_name, normalise, overlap
+from .names import display_name, normalise, overlap, unnumbered
 from .variants import without_shared
 from .words import role_of
 from ..settings import SettingsSource, load_settings, read_section, shipped
@@ -108,7 +108,8 @@ def match_one(label: str, kb: FoodKB, rules: FoodKBSettings | SettingsSource = N
 def match_foodkb(names: Sequence[str], kb: FoodKB, settings: SettingsSource = None) -> list[Match[KBDish]]:
     """The decision for each label."""
     rules = load_settings(settings).read(FoodKBSettings)
-    matches = [match_one(name, kb, rules) for name in names]
+    found = (match_one(name, kb, rules) for name in unnumbered(names))
+    matches = [dataclasses.replace(match, query=name) for match, name in zip(found, names, strict=True)]
     for match in matches:
         logger.debug("FoodKB %s %r (%s)", "matched" if match.entry else "rejected", match.query, match.reason)
     return matches
@@ -133,7 +134,7 @@ def usable_aliases(dish: KBDish, label: str, rules: FoodKBSettings) -> list[str]
 def foodkb_aliases(matches: Sequence[Match[KBDish]], settings: SettingsSource = None) -> list[list[str]]:
     """The aliases that each class gains; none if it is unmatched."""
     rules = load_settings(settings).read(FoodKBSettings)
-    labels = [display_name(match.query) for match in matches]
+    labels = list(map(display_name, unnumbered([match.query for match in matches])))
     usable = [
         usable_aliases(match.entry, label, rules) if match.entry else []
         for match, label in zip(matches, labels, strict=True)
@@ -149,4 +150,4 @@ def threshold_sweep(
     varied = (
         dataclasses.replace(rules, jaccard_threshold=at, token_set_ratio_threshold=at) for at in thresholds
     )
-    return {at.threshold: [match_one(name, kb, at) for name in names] for at in varied}
+    return {at.threshold: [match_one(name, kb, at) for name in unnumbered(names)] for at in varied}

@@ -11,9 +11,10 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 
+from .graph import load_graph
 from .index import Match
 from .lexicon import Cuisine, Dish, load_lexicon, resolve_cuisine, with_parents
-from .names import display_name, normalise
+from .names import display_name, normalise, unnumbered
 from .qualifiers import read_label, readings
 from .relatives import RelativeSettings, find_relatives
 from .search import Context, MatchingSettings, Search
@@ -49,13 +50,15 @@ _MIN_UNMISTAKABLE_LETTERS = 6
 
 
 def _is_food_list(matches: Sequence[Match[Dish]], share: float) -> bool:
-    telling = [match for match in matches if role_of(normalise(match.query)) != "ingredient"]
+    telling = [match for match in matches if role_of(normalise(match.query)) not in ("ingredient", "meat")]
     return sum(
         match.entry is not None or match.reason.startswith("ambiguous") for match in telling
     ) >= share * len(telling)
 
 
 def _is_unmistakable(match: Match[Dish], dish: Dish, vocabulary: DishWords) -> bool:
+    if match.query == dish.id:
+        return True
     name = normalise(readings(match.query)[0])
     if match.score < 98 or role_of(name):
         return False
@@ -85,6 +88,11 @@ class Grounding:
         found = find_relatives(list(names.values()), others, self.settings.read(RelativeSettings))
         return dict(zip(names, found, strict=True))
 
+    @functools.cached_property
+    def dishes(self) -> Counter[Dish]:
+        """How many labels name each dish, by its leading entry."""
+        return Counter(load_graph().leader(match.entry) for match in self.matches if match.entry)
+
     @property
     def kin(self) -> list[Dish]:
         """The dishes that some label is, or resembles."""
@@ -94,7 +102,7 @@ class Grounding:
 
 def ground(
     names: Sequence[str],  # the whole list, as the user wrote it
-    cuisine: str | None = None,  # an adjective, a country or a region; one we lack is ignored
+    cuisine: str | Sequence[str] | None = None,  # adjectives, countries or regions; one we lack is ignored
     settings: SettingsSource = None,
     *,
     vocabulary: DishWords | None = None,  # another lexicon than the shipped one
@@ -103,6 +111,7 @@ def ground(
     settings = load_settings(settings)
     rules, vocabulary = settings.read(MatchingSettings), vocabulary or load_dish_words()
     given = resolve_cuisine(cuisine).stems if cuisine else frozenset()
+    typed, names = names, unnumbered(names)
     ballots = [cuisines_eating(name, Search(vocabulary, Context(), rules)) for name in names]
     votes = Counter(stem for ballot in ballots for stem in ballot)
     implied = with_parents(tuple(given)).union(implied_cuisines(ballots, rules.cuisine_share))
@@ -110,6 +119,7 @@ def ground(
         read_label(name, Search(vocabulary, Context(given, implied, votes - Counter(ballot)), rules))
         for name, ballot in zip(names, ballots, strict=True)
     ]
+    matches = [dataclasses.replace(match, query=label) for match, label in zip(matches, typed, strict=True)]
     if cuisine or _is_food_list(matches, rules.food_share):
         dishes = [match.entry for match in matches if match.entry]
         named = resolve_cuisine(cuisine or leading_cuisine(dishes, rules.cuisine_share))

@@ -23,7 +23,7 @@ from metafood_nb.knowledge.names import (
     tokens,
 )
 from .search import Hit, Search
-from .words import role_of
+from .words import english_words, role_of
 
 # %% ../../nbs/knowledge/qualifiers.ipynb #b7c99481
 class _Word(NamedTuple):
@@ -71,6 +71,16 @@ def readings(label: str) -> list[str]:
     return [text for text in dict.fromkeys(found) if normalise(text)]
 
 # %% ../../nbs/knowledge/qualifiers.ipynb #4aa9792a
+_NUMBER_WORDS = "2>two 3>three 4>four 5>five 6>six 7>seven 8>eight 9>nine 10>ten 100>hundred 1000>thousand"
+
+
+def _reworded(text: str) -> str:
+    """The text as the lexicon would put it: "3 cup chicken" in words, and "fish fry" as "fried fish"."""
+    first, space, rest = text.replace("-", " ").partition(" ")
+    words = dict(rule.split(">") for rule in _NUMBER_WORDS.split())
+    return re.sub(r"(?i)^(?!.*\bstir)(.+) fry$", r"fried \1", words.get(first, first) + space + rest)
+
+
 def _besides(words: Sequence[_Word], kept: Sequence[_Word], dish: Dish) -> list[_Word]:
     """The words that are not the dish's name. An alias such as "chicken biryani" can hold some of them."""
     name, found = tokens(dish.name), {word.canonical for word in kept}
@@ -163,6 +173,21 @@ def _carries_unknown(kept: Sequence[_Word], unknown: Sequence[str], hit: Hit, se
     return not is_another_kind and len(sound_key(hit.canonical)) >= _MIN_LETTERS - is_local
 
 
+def _is_english_variety(
+    kept: Sequence[_Word], extra: Sequence[_Word], after: Sequence[_Word], hit: Hit, search: Search
+) -> bool:
+    """The last word of an English name says what it is, and a meat before it can make another food."""
+    if any(word in after and (not word.role or kept[-1].role) for word in extra):
+        return False
+    if len(kept) == 1 and any(word in after and word.role in ("ingredient", "meat") for word in extra):
+        return False
+    meats = {number_key(word.canonical) for word in extra if word.role == "meat"}
+    if len(kept) > 1 or not meats or hit.dish.home:
+        return True
+    family = [hit.dish, *search.vocabulary.graph.varieties(hit.dish)]
+    return meats <= english_words(" ".join(f"{dish.english} {dish.look}" for dish in family))
+
+
 def _qualifies(
     kept: Sequence[_Word], before: Sequence[_Word], after: Sequence[_Word], hit: Hit, search: Search
 ) -> bool:
@@ -174,9 +199,7 @@ def _qualifies(
         return False
     if len(kept) == 1 and not _stands_alone(kept[0].canonical, hit, search):
         return False
-    if _is_english(kept, search) and any(
-        word in after and (not word.role or kept[-1].role) for word in extra
-    ):
+    if _is_english(kept, search) and not _is_english_variety(kept, extra, after, hit, search):
         return False
     unknown = [word.canonical for word in extra if not word.role and len(word.canonical) > 1]
     return not unknown or _carries_unknown(kept, unknown, hit, search)
@@ -241,6 +264,8 @@ def _unspaced(text: str, search: Search) -> Match[Dish] | None:
 # %% ../../nbs/knowledge/qualifiers.ipynb #828a577f
 def read_label(label: str, search: Search) -> Match[Dish]:
     """The dish that one label names, by the first reading of it that finds any."""
+    if entry := search.vocabulary.graph.by_id.get(label):
+        return Match(label, entry, 100, "its id")
     texts = readings(label)
     if not texts:
         return Match(label, None, 0, "it has no letters")
@@ -252,6 +277,8 @@ def read_label(label: str, search: Search) -> Match[Dish]:
         ):  # what looks like numbering can be the name: "7up cake"
             yield _whole(label, search)
         yield _whole(texts[0], search)
+        if normalise(reworded := _reworded(texts[0])) != normalise(texts[0]):
+            yield _whole(reworded, search)
         if len(words) > _MAX_WORDS:
             return
         yield _with_cuisine(words, search) if len(texts) > 1 else None

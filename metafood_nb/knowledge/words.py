@@ -11,6 +11,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from .graph import DishGraph, load_graph
 from .index import NameIndex
 from .lexicon import Dish, load_lexicon, read_rows, split_items
 from .names import normalise, number_key
@@ -44,6 +45,11 @@ class DishWords:
     def __init__(self, dishes: tuple[Dish, ...]) -> None:
         self.dishes = dishes
         self.names = NameIndex(dishes, lambda dish: dish.names)
+
+    @functools.cached_property
+    def graph(self) -> DishGraph:
+        """The links between the dishes."""
+        return load_graph() if self.dishes is load_lexicon() else DishGraph(self.dishes)
 
     @functools.cached_property
     def english(self) -> NameIndex[Dish]:

@@ -125,8 +125,8 @@ class Classifier:
         everything = torch.zeros(len(images), count if in_full else 0)
 
         def record(rows: Tensor, log_probabilities: Tensor) -> None:
-            best = log_probabilities.topk(shape[1])
-            guesses[rows], confidences[rows] = best.indices.cpu(), best.values.exp().cpu()
+            best = self.classes.guesses(log_probabilities, shape[1], options.unsure_below)
+            guesses[rows], confidences[rows] = (part.cpu() for part in best)
             everything[rows] = log_probabilities[:, : everything.shape[1]].cpu()
 
         known = torch.full((len(images),), -1)

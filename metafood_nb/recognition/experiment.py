@@ -16,8 +16,8 @@ from torch import Tensor
 
 from ..classes.background import Background, load_background
 from ..classes.classes import Classes
+from ..classes.dishes import shipped_file
 from ..classes.maker import ClassMaker
-from ..classes.vocabulary import shipped_file
 from ..encoders.embeddings import Embeddings
 from ..encoders.encoder import Encoder
 from ..encoders.files import is_embedding_file, read_embeddings
@@ -118,7 +118,9 @@ class Experiment:
     def maker(self) -> ClassMaker:
         """The maker of every method's classes."""
         self.encoder.embed(self.data)  # refuses a backbone that did not make the file
-        return ClassMaker(self.label_list, self.encoder.backbone, self.encoder.encode_prompts, self.options)
+        return ClassMaker(
+            self.label_list, self.encoder.fingerprint, self.encoder.encode_prompts, self.options
+        )
 
     def classes(self, method: Method) -> Classes:
         """A method's classes."""
@@ -131,11 +133,12 @@ class Experiment:
     def _background(self) -> Background | None:
         if not self._stored:
             return self.maker.background
-        if not (self.can_encode_text and self.backbone and shipped_file(self.backbone)):
+        model = self.data.origin.fingerprint or self.backbone or ""
+        if not (self.can_encode_text and shipped_file(model)):
             return None
         grounding = ground(self.data.class_names, None, self.settings)
         classes = replace(self._stored, matches=grounding.matches, grounding=grounding)
-        return load_background(self.backbone, self.encoder.encode_prompts, self.settings, classes)
+        return load_background(model, self.encoder.encode_prompts, self.settings, classes)
 
     def draw(self, shots: int = 0, regime: str | None = None, seed: int = 0) -> Draw:
         """`shots` labelled photos of each class, and a batch of some regime from the rest."""

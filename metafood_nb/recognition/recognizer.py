@@ -54,7 +54,7 @@ class Recognizer:
     Args:
         labels: The dishes: a file with a name on each line, a table of label, aliases and description, or in
             Python a list. By default a dataset's classes, or else the whole lexicon.
-        cuisine: A cuisine, country or region. By default the list implies one.
+        cuisine: A cuisine, country or region, or several. By default the list or the batch implies them.
         sheet: The sheet to read in a workbook. By default the only one that fits.
         label_column: The column of dishes in a table or a Hugging Face dataset. By default found by name or
             type.
@@ -74,7 +74,7 @@ class Recognizer:
     def __init__(
         self,
         labels: LabelSource | None = None,
-        cuisine: str | None = None,
+        cuisine: str | Sequence[str] | None = None,
         *,
         sheet: str | None = None,
         label_column: str | None = None,
@@ -244,7 +244,7 @@ class Recognizer:
             return self._unfitted[encoder.backbone]
         logit_scale = encoder.card.logit_scale  # first, so that missing weights are the only message
         maker = ClassMaker(
-            labels or self.labels or (), encoder.backbone, encoder.encode_prompts, self.options
+            labels or self.labels or (), encoder.fingerprint, encoder.encode_prompts, self.options
         )
         parts = maker.classes(self.method.banks), maker.background, logit_scale
         classifier = Classifier(*parts, self.method, self.settings)

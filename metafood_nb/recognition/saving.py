@@ -20,6 +20,7 @@ from .._arrays import positive_scale
 from .._atomic import atomic_path, check_destination
 from ..classes.background import Background
 from ..classes.classes import Classes
+from ..classes.hierarchy import Hierarchy
 from ..encoders.embeddings import Embeddings
 from ..errors import MetaFoodError, first_line
 from ..inputs.labels import Label
@@ -45,7 +46,12 @@ def write_saved(folder: Path, classifier: Classifier, record: dict[str, Any]) ->
     """Write a fitted classifier, and a record of how it was made."""
     classes, support = classifier.classes, classifier.support
     groups: dict[str, dict[str, Any]] = {
-        "text": {"classes": classes.embeddings, "log_priors": classes.log_priors},
+        "text": {
+            "classes": classes.embeddings,
+            "log_priors": classes.log_priors,
+            "cuisines": classes.cuisines,
+        },
+        "hierarchy": vars(classes.hierarchy) if classes.hierarchy else {},
         "background": vars(classifier.background),
         "support": {"images": support.images, "classes": support.labels} if support else {},
         "state": classifier.state or {},
@@ -77,6 +83,9 @@ def _rebuilt(record: dict[str, Any], tensors: dict[str, Tensor]) -> Classifier:
     settings = Settings({name: {**keys, **saved.get(name, {})} for name, keys in today.items()})
     labels = [Label(**{**label, "aliases": tuple(label["aliases"])}) for label in record["labels"]]
     classes, state = Classes(tensors["text.classes"], labels, tensors.get("text.log_priors")), group("state")
+    if group("hierarchy"):
+        hierarchy, cuisines = Hierarchy(**group("hierarchy")), tensors["text.cuisines"]
+        classes = dataclasses.replace(classes, hierarchy=hierarchy, cuisines=cuisines)
     if len(labels) != len(classes.embeddings):
         raise ValueError("labels were added to or removed from it; fit it again")
     scale, given = positive_scale(record["origin"]["logit_scale"]), group("support")

@@ -16,6 +16,7 @@ import torch
 from torch.nn.functional import normalize
 
 from ..classes.classes import Classes
+from ..knowledge.lexicon import resolve_cuisine
 from ..methods import Method, MethodSettings
 from .study import Study, flat
 from ..textbank import template_bank
@@ -48,7 +49,10 @@ def _text_of(study: Study, method: Method) -> str:
 def dataset_table(study: Study) -> pd.DataFrame:
     """One row: the dataset's size, and how many of its labels each source of knowledge has."""
     sizes = study.labels.bincount(minlength=len(study.class_names)).tolist()
-    row = {"Dataset": study.job.name, "Cuisine given": study.experiment.options.cuisine or "none"}
+    row = {
+        "Dataset": study.job.name,
+        "Cuisine given": resolve_cuisine(study.experiment.options.cuisine or "none").name,
+    }
     counts = {"Classes": len(sizes), "Photos": sum(sizes), "Smallest class": min(sizes)}
     counts |= {"Largest class": max(sizes), "Unreadable": study.result["unreadable"]}
     known = {

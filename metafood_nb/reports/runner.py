@@ -107,7 +107,7 @@ def report(
     overwrite: bool = False,
     notebook: PathSource | None = None,
     labels: LabelSource | None = None,
-    cuisine: str | None = None,
+    cuisine: str | Sequence[str] | None = None,
     template: str | Sequence[str] | None = None,
     lexicon: bool = True,
     kb: PathSource | None = None,
@@ -132,7 +132,7 @@ def report(
         notebook: Your edited copy of a dataset's notebook. By default the shipped one.
         labels: The dishes: a file with a name on each line, a table of label, aliases and description, or in
             Python a list. By default a dataset's classes, or else the whole lexicon.
-        cuisine: A cuisine, country or region. By default the list implies one.
+        cuisine: A cuisine, country or region, or several. By default the list or the batch implies them.
         template: Exactly this prompt, with {} for the name. By default several are mixed.
         lexicon: Describe each dish with the lexicon, which is the default.
         kb: FoodKB: a folder, a file, a Hugging Face id, or none. By default it is downloaded when needed.
