@@ -291,6 +291,14 @@ def tray():
     return rows("ok", "unsure", "ok", path=paths, label=labels, checksum=["aa", "aa", "bb"], **boxes)
 
 
+def test_an_unknown_part_of_a_meal_has_its_box_until_it_is_named(tab, show):
+    show(tray().assign(status=["ok", "unknown", "ok"]), pictures(tray()))
+    card(tab, "a.jpg").click()
+    assert tab.locator("#large .box").all_text_contents() == ["soup", "unknown"]
+    press(tab, "2")
+    assert tab.locator("#large .box").all_text_contents() == ["soup", "stew"]
+
+
 def test_dishes_are_counted_removed_and_added(tab, show, save):
     show(tray(), pictures(tray()))
     assert counts(tab) == {

@@ -25,10 +25,11 @@ function framedPicture(photo, activePlace) {
   const image = element("img", { src: pictureOf(photo), alt: photo.name });
   const frame = element("span", { className: "frame" }, image);
   image.onload = () => frame.style.setProperty("--aspect", image.naturalWidth / image.naturalHeight);
-  for (const { row, place, name } of entriesOf(photo)) {
-    if (!row?.box || !isDish(name)) continue;
+  for (const { row, place, name, state } of entriesOf(photo)) {
+    if (!row?.box || !(isDish(name) || state === "unknown")) continue;
+    const label = verbatim(isDish(name) ? name : state);
     const [x0, y0, x1, y1] = row.box.map((share) => 100 * share);
-    const box = element("span", { className: place === activePlace ? "box active" : "box" }, verbatim(name));
+    const box = element("span", { className: place === activePlace ? "box active" : "box" }, label);
     box.dataset.place = place;
     box.style.inset = `${y0}% ${100 - x1}% ${100 - y1}% ${x0}%`;
     frame.append(box);
@@ -44,7 +45,9 @@ function describe({ row, name, state }) {
   const guess = row?.guesses[0];
   if (state === "unreadable") return [badge(state)];
   if (state === "unknown") return [badge(state), guess && quiet(" nearest: ", verbatim(guess.name))];
-  if (multi && name === NONE && state !== "confirmed") return [element("s", {}, verbatim(guess?.name)), " removed"];
+  if (multi && name === NONE) {
+    return [element("s", {}, verbatim(row.status === "unknown" ? "unknown" : guess?.name)), " removed"];
+  }
   const dish = element("b", {}, verbatim(name));
   if (state === "ok") return [dish, quiet(` ${percent(guess.confidence)}`)];
   if (state === "unsure") return [dish, quiet(` ${percent(guess.confidence)} `), badge(state)];
