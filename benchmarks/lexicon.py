@@ -1,13 +1,11 @@
-"""What does the lexicon do for zero-shot accuracy, for naming with no list, and for unknown photos?
+"""What does the lexicon do for zero-shot accuracy and for unknown photos?
 
     python benchmarks/lexicon.py PHOTOS [--backbone NAME]... [--constants]
 
 PHOTOS holds datasets, each with a folder per class. `caltech101`, if it is there, supplies the photos that
 are not food; every other dataset is a cuisine. No cuisine is named to the product. Figures are percentages.
 
-With no label list, an answer is right if it is the dish that the label matches. A label that matches none
-counts as wrong, and so does a variety of the right dish. Unlisted dishes are measured on random halves of
-each label list, and on their complements.
+Unlisted dishes are measured on random halves of each label list, and on their complements.
 """
 
 import argparse
@@ -23,7 +21,6 @@ from metafood_nb.auto.unknown import unknown_scores
 from metafood_nb.classes.background import UnknownSettings, load_background
 from metafood_nb.classes.classes import Classes
 from metafood_nb.classes.descriptions import describe_labels
-from metafood_nb.classes.vocabulary import load_vocabulary, shipped_file
 from metafood_nb.encoders.encoder import Encoder
 from metafood_nb.inputs.class_folders import subfolders
 from metafood_nb.inputs.labelled import read_labelled
@@ -35,7 +32,7 @@ EDIBLE = ("crab", "crayfish", "lobster", "pizza", "strawberry")  # its classes w
 SPLITS = 3
 FALSE_ALARMS = 3  # the most that a margin may raise, in percent
 CANDIDATES = {
-    ("describing", "name_gain"): (1.5, 2, 2.5, 3, 3.5),
+    ("describing", "name_gain"): (0.5, 0.7, 1, 1.4, 2),
     ("describing", "relative_weight"): (0, 0.3, 0.6, 1),
     ("relatives", "min_similarity"): (0.4, 0.5, 0.6, 0.7),
 }
@@ -54,7 +51,11 @@ class Dataset:
     ) -> Classes:
         labels = [Label(name) for row, name in enumerate(self.names) if rows is None or row in rows]
         return describe_labels(
-            labels, self.encoder.encode_prompts, settings or self.encoder.settings, lexicon=lexicon
+            labels,
+            self.encoder.encode_prompts,
+            settings or self.encoder.settings,
+            lexicon=lexicon,
+            model=self.encoder.fingerprint,
         )
 
     def top1(self, text: Classes) -> float:
@@ -63,7 +64,7 @@ class Dataset:
     def scores(self, images: Tensor, text: Classes, settings: Settings | None = None) -> Tensor:
         encoder = self.encoder
         background = load_background(
-            encoder.backbone, encoder.encode_prompts, settings or encoder.settings, text
+            encoder.fingerprint, encoder.encode_prompts, settings or encoder.settings, text
         )
         return unknown_scores(images, text.embeddings, background, encoder.card.logit_scale, encoder.settings)
 
@@ -106,25 +107,6 @@ def halves(data: Dataset) -> dict[str, float]:
     return pd.DataFrame(results, columns=columns).mean().to_dict()
 
 
-def without_list(data: Dataset, text: Classes, things: Tensor | None) -> dict[str, float]:
-    encoder = data.encoder
-    vocabulary = load_vocabulary(encoder.backbone, encoder.encode_prompts, encoder.settings)
-    class_of = {match.entry: row for row, match in enumerate(vocabulary.matches)}
-    truth = torch.tensor([class_of.get(match.entry, -1) for match in text.matches])[data.labels]
-    logits, figures = encoder.card.logit_scale * data.images @ vocabulary.embeddings.T, {}
-    for kind, scores in (("no list", logits + vocabulary.log_priors), ("no list, flat prior", logits)):
-        hits = scores.topk(5).indices == truth[:, None]
-        figures |= {f"{kind}: top-1": percent(hits[:, 0]), f"{kind}: top-5": percent(hits.any(dim=1))}
-    background = load_background(encoder.backbone, encoder.encode_prompts, encoder.settings, vocabulary)
-    for kind, images in (("food", data.images), ("not food", things)):
-        if images is not None:
-            scores = unknown_scores(
-                images, vocabulary.embeddings, background, encoder.card.logit_scale, encoder.settings
-            )
-            figures[f"no list: {kind} unknown"] = data.rejected(scores)
-    return figures
-
-
 def measure(data: Dataset, things: Tensor | None) -> dict[str, float]:
     text = data.describe()
     figures = {
@@ -135,8 +117,7 @@ def measure(data: Dataset, things: Tensor | None) -> dict[str, float]:
     }
     if things is not None:
         figures["not food unknown"] = data.rejected(data.scores(things, text))
-    figures |= halves(data)
-    return figures | (without_list(data, text, things) if shipped_file(data.encoder.backbone) else {})
+    return figures | halves(data)
 
 
 def leave_one_out(runs: list[dict[str, Dataset]]) -> None:

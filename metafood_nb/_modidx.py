@@ -1045,6 +1045,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                   'metafood_nb/knowledge/matching.py'),
                                                 'metafood_nb.knowledge.matching._is_unmistakable': ( 'knowledge/matching.html#_is_unmistakable',
                                                                                                      'metafood_nb/knowledge/matching.py'),
+                                                'metafood_nb.knowledge.matching._with_progress': ( 'knowledge/matching.html#_with_progress',
+                                                                                                   'metafood_nb/knowledge/matching.py'),
                                                 'metafood_nb.knowledge.matching.cuisines_eating': ( 'knowledge/matching.html#cuisines_eating',
                                                                                                     'metafood_nb/knowledge/matching.py'),
                                                 'metafood_nb.knowledge.matching.ground': ( 'knowledge/matching.html#ground',

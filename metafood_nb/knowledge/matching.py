@@ -9,7 +9,9 @@ __all__ = ['cuisines_eating', 'implied_cuisines', 'leading_cuisine', 'Grounding'
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from tqdm import tqdm
 
 from .graph import load_graph
 from .index import Match
@@ -100,6 +102,10 @@ class Grounding:
         return [*matched, *(dish for near in self.relatives.values() for dish, _ in near)]
 
 
+def _with_progress(names: Sequence[str]) -> Iterable[str]:
+    return tqdm(names, "Matching", unit=" labels", delay=2, leave=False, disable=None)
+
+
 def ground(
     names: Sequence[str],  # the whole list, as the user wrote it
     cuisine: str | Sequence[str] | None = None,  # adjectives, countries or regions; one we lack is ignored
@@ -112,12 +118,12 @@ def ground(
     rules, vocabulary = settings.read(MatchingSettings), vocabulary or load_dish_words()
     given = resolve_cuisine(cuisine).stems if cuisine else frozenset()
     typed, names = names, unnumbered(names)
-    ballots = [cuisines_eating(name, Search(vocabulary, Context(), rules)) for name in names]
+    ballots = [cuisines_eating(name, Search(vocabulary, Context(), rules)) for name in _with_progress(names)]
     votes = Counter(stem for ballot in ballots for stem in ballot)
     implied = with_parents(tuple(given)).union(implied_cuisines(ballots, rules.cuisine_share))
     matches = [
         read_label(name, Search(vocabulary, Context(given, implied, votes - Counter(ballot)), rules))
-        for name, ballot in zip(names, ballots, strict=True)
+        for name, ballot in zip(_with_progress(names), ballots, strict=True)
     ]
     matches = [dataclasses.replace(match, query=label) for match, label in zip(matches, typed, strict=True)]
     if cuisine or _is_food_list(matches, rules.food_share):

@@ -45,10 +45,12 @@ def what_was_read(labels: LabelList, grounding: Grounding | None) -> str:
     )
 
 
-def announce(labels: LabelList, options: Options, *, names_count: bool = True) -> None:
+def announce(
+    labels: LabelList, options: Options, grounding: Grounding | None = None, *, names_count: bool = True
+) -> None:
     """Log that line. The names do not count if the classes came as embeddings."""
     names = [label.name for label in labels]
-    grounding = ground(names, options.cuisine, options.settings) if names_count else None
+    grounding = (grounding or ground(names, options.cuisine, options.settings)) if names_count else None
     log.info("%s", what_was_read(labels, grounding))
     if grounding and are_codes(
         ["" if label.description or label.aliases else label.name for label in labels]

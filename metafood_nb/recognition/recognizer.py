@@ -221,7 +221,7 @@ class Recognizer:
         names = [label.name for label in classifier.classes.labels] if labelled else []
         numbers = class_indices(labelled.labels, names, "the support") if labelled else []  # before the wait
         if labels and is_first:
-            announce(labels, self.options)
+            announce(labels, self.options, None if review.added else classifier.classes.grounding)
         photos = encoder.embed(review.batch(with_earlier=self.method.transductive and not fitted))
         if labelled:
             if fitted:
