@@ -71,6 +71,8 @@ book:
         - auto/reference.ipynb
         - auto/model.ipynb
         - auto/evidence.ipynb
+        - meals/maps.ipynb
+        - meals/regions.ipynb
     - part: "Results"
       chapters:
         - results/accuracy.ipynb

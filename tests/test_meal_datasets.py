@@ -9,7 +9,7 @@ from sklearn import metrics
 from torchvision.ops import box_iou
 
 from metafood_nb.errors import MetaFoodError
-from metafood_nb.inputs.meals import read_meal_support, read_meals
+from metafood_nb.inputs.meals import read_meals
 from metafood_nb.metrics.meals import box_scores, summarise_meals
 
 EXPECTED = {"a.jpg": [("no", 0.1, 0.2, 0.5, 0.8), ("çorba", 0.5, 0, 1, 1)], "b.jpg": []}
@@ -120,15 +120,10 @@ def test_corrections_change_add_and_remove_dishes(tmp_path):
         "c.jpg,rice,0.9,ok,",
         "d.jpg,rice,0.9,ok,none",
     ]
-    write(tmp_path, {"answers.csv": "\n".join(rows), "later.csv": "path,label\nd.jpg,dal"})
-    write(tmp_path, dict.fromkeys(["a.jpg", "b.jpg", "d.jpg"], ""))
-
-    def dishes(*names):
-        found = contents(read_meal_support([tmp_path / name for name in names]))
-        return {photo: [serving[0] for serving in own] for photo, own in found.items()}
-
-    assert dishes("answers.csv") == {"a.jpg": ["rice", "sambar"], "b.jpg": ["rice", "pickle"], "d.jpg": []}
-    assert dishes("answers.csv", "later.csv")["d.jpg"] == ["dal"]
+    write(tmp_path, {"answers.csv": "\n".join(rows)} | dict.fromkeys(["a.jpg", "b.jpg", "d.jpg"], ""))
+    found = contents(read_meals(tmp_path / "answers.csv"))
+    dishes = {photo: [serving[0] for serving in own] for photo, own in found.items()}
+    assert dishes == {"a.jpg": ["rice", "sambar"], "b.jpg": ["rice", "pickle"], "d.jpg": []}
 
 
 def random_boxes(*shape):

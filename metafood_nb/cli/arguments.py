@@ -88,7 +88,7 @@ def build_parser() -> argparse.ArgumentParser:
         return sub
 
     classify = command(
-        "classify", "name the dish in each photo", (*_TEXT, *_MODEL, "--method", "--overwrite")
+        "classify", "name the dish in each photo", (*_TEXT, *_MODEL, "--multi", "--method", "--overwrite")
     )
     classify.add_argument(
         "photos", nargs="*", metavar="PHOTOS", help=f"{_PHOTOS_HELP}; - for paths on standard input"

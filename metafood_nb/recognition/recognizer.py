@@ -26,6 +26,7 @@ from ..inputs.tables import TableChoice
 from ..methods import MethodSource, find_method, require_support
 from .answering import Classifier
 from .label_list import announce, read_label_list
+from .meals import answer_meals
 from .review import Review, Support, example_dishes, read_sources
 from .saving import check_save_folder, read_saved, write_saved
 from .support import encode_support
@@ -35,13 +36,13 @@ from ..settings import Settings, SettingsSource, load_settings
 from ..views.predictions import Predictions
 
 log = logging.getLogger(__name__)
-SAVED_OPTIONS = ("cuisine", "template", "lexicon", "precision")
+SAVED_OPTIONS = ("cuisine", "template", "lexicon", "precision", "multi")
 
 # %% ../../nbs/recognition/recognizer.ipynb #9854debf
 def _with_thresholds(settings: Settings, unsure_below: float | None, unknown_above: float | None) -> Settings:
     if unsure_below is not None:
         require_range("`unsure_below=`", unsure_below, 0, 1)
-        settings = settings.updated({"answers": {"unsure_below": unsure_below}})
+        settings = settings.updated({name: {"unsure_below": unsure_below} for name in ("answers", "meals")})
     if unknown_above is not None:
         require_range("`unknown_above=`", unknown_above, 0, 1)
         settings = settings.updated({"unknown": {"threshold": unknown_above}})
@@ -58,6 +59,7 @@ class Recognizer:
         sheet: The sheet to read in a workbook. By default the only one that fits.
         label_column: The column of dishes in a table or a Hugging Face dataset. By default found by name or
             type.
+        multi: Name every dish in a photo, each with a box. By default one dish.
         backbone: siglip2-b16, clip-b32, clip-b16, clip-rn50, laion-b32, MODEL:TAG, hf-hub:ID or a folder. By
             default that of an embedding file, or else siglip2-b16.
         template: Exactly this prompt, with {} for the name. By default several are mixed.
@@ -67,7 +69,8 @@ class Recognizer:
         precision: exact, auto (the default) or fast.
         settings: Changes to settings.ini: a file, or in Python a dictionary by section. By default none.
         method: auto (the default), zero-shot, iota, iota-empirical, one of MetaFood's, or your own function.
-        unsure_below: The confidence, from 0 to 1, under which a photo is `unsure`; 0.6 by default.
+        unsure_below: The confidence, from 0 to 1, under which a photo is `unsure`; 0.6 by default, and
+            0.33 for the listed dishes of `multi`.
         unknown_above: The unknown score, from 0 to 1, over which a photo is `unknown`; 0.5 by default.
     """
 
@@ -79,6 +82,7 @@ class Recognizer:
         sheet: str | None = None,
         label_column: str | None = None,
         method: MethodSource = "auto",
+        multi: bool = False,
         backbone: str | None = None,
         template: str | None = None,
         lexicon: bool = True,
@@ -96,6 +100,8 @@ class Recognizer:
         self.method = find_method(method, self.settings)
         if labels is None and (self.method.banks or template is not None or not lexicon):
             raise MetaFoodError("`template=`, `lexicon=False` and MetaFood's methods need `labels=`")
+        if multi and self.method.name not in ("auto", "zero-shot"):
+            raise MetaFoodError(f"{self.method.name} names one dish; with `multi=True` use auto or zero-shot")
         self._encoders = {backbone: Encoder.of(backbone, self.options)}
         self._unfitted: dict[str, Classifier] = {}  # by backbone
         self._fitted: Classifier | None = None
@@ -187,6 +193,7 @@ class Recognizer:
             Origin(**record["origin"]),
             _with_thresholds(fitted.settings, unsure_below, unknown_above),
         )
+        record.setdefault("multi", False)  # release 0.1 had no such option
         options = {name: record[name] for name in SAVED_OPTIONS}
         options["backbone"] = backbone or origin.backbone
         loaded = cls(
@@ -205,34 +212,47 @@ class Recognizer:
     ) -> tuple[Predictions, Encoder, Classifier]:
         if support is not None:
             require_support(self.method)
-        sources = read_sources(support, self.tables, [label.name for label in self.labels or ()])
+        multi = self.options.multi
+        sources = read_sources(support, self.tables, [label.name for label in self.labels or ()], multi=multi)
         kept = None if keep is None else read_answers(keep, self.tables)
         self.tables.check_used()
         encoder, labels, is_first = self._encoder_for(source), self.labels, not (fitted or self._unfitted)
         if not (fitted or labels) and (names := example_dishes(sources)):
             log.info("Without `labels=`, the dishes are those of the examples")
             labels = read_labels(names, self.settings)
+        if multi:
+            encoder.require_windows()
         classifier = fitted or self._classifier_for(encoder, labels)
         has_list = classifier.classes.log_priors is None
-        review = Review(source, classifier.classes.labels, sources, kept, open_list=has_list and not fitted)
+        review = Review(
+            source, classifier.classes.labels, sources, kept, multi, open_list=has_list and not fitted
+        )
         if review.added:
             classifier = self._classifier_for(encoder, [*classifier.classes.labels, *review.added.values()])
-        labelled = review.support if self.method.uses_support else None
+        labelled = review.support if self.method.uses_support and not multi else None
+        meals = review.meals if self.method.uses_support else None
         names = [label.name for label in classifier.classes.labels] if labelled else []
         numbers = class_indices(labelled.labels, names, "the support") if labelled else []  # before the wait
         if labels and is_first:
             announce(labels, self.options, None if review.added else classifier.classes.grounding)
         photos = encoder.embed(review.batch(with_earlier=self.method.transductive and not fitted))
+        if fitted and (labelled or meals):
+            raise MetaFoodError("a fitted recognizer takes no more support; fit it again with all of it")
         if labelled:
-            if fitted:
-                raise MetaFoodError("a fitted recognizer takes no more support; fit it again with all of it")
             classifier = replace(
                 classifier, support=encode_support(labelled.photos, numbers, encoder, photos)
             )
-        answers = classifier.answer(photos, encoder.device)
-        frame, shown = review.finish(answer_table(photos, answers, classifier)[0])
+        if multi:
+            frame, taught = answer_meals(photos, classifier, meals, encoder)
+        else:
+            answers = classifier.answer(photos, encoder.device)
+            frame, taught = (
+                answer_table(photos, answers, classifier)[0],
+                replace(classifier, state=answers.state),
+            )
+        frame, shown = review.finish(frame)
         predictions = Predictions(frame, shown, classifier.classes.labels if has_list else (), self.settings)
-        return predictions, encoder, replace(classifier, state=answers.state)
+        return predictions, encoder, taught
 
     def _encoder_for(self, source: list[Photo] | Embeddings) -> Encoder:
         if (backbone := backbone_for(source, self.options.backbone)) not in self._encoders:

@@ -52,6 +52,8 @@ def encode_support(
     for position in encoded.errors:
         if (row := in_batch.get(os.path.abspath(encoded.paths[position]))) is not None:
             encoded.images[position] = batch.images[row]
+            if encoder.multi:
+                encoded.windows[position] = batch.windows[row]
     return replace(readable_part(encoded, "the support"), errors={})
 
 
