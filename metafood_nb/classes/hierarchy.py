@@ -29,8 +29,8 @@ class Hierarchy:
         """The [N, count] best classes and their totals; first, the narrowest whose total reaches `least`."""
         totals = self.totals(probabilities)
         breadth = self.kinds.bincount(minlength=totals.shape[1]).to(totals)
-        supported = (totals >= least).any(1, keepdim=True)
+        falls_back = (totals >= least).any(1, keepdim=True) & (probabilities < least).all(1, keepdim=True)
         narrowest = (totals - breadth).masked_fill(totals < least, -torch.inf).argmax(1, keepdim=True)
-        first = narrowest.where(supported, probabilities.argmax(1, keepdim=True))
+        first = narrowest.where(falls_back, probabilities.argmax(1, keepdim=True))
         classes = probabilities.scatter(1, first, 2.0).topk(count).indices
         return classes, totals.gather(1, classes)
