@@ -33,10 +33,10 @@ check-export: export
 	@git status --short
 	@test -z "$$(git status --porcelain)" || { echo 'Run `make export` and commit the result.'; exit 1; }
 
-book: .venv/installed-dev .tools/fonts
+book: .venv/installed-dev .tools/katex
 	rm -rf _proc _book
 	$(BIN)/python .ci/stage_book.py
-	cp -r .tools/fonts _proc/
+	cp -r .tools/katex _proc/
 	cd _proc && $(WITH_QUARTO) quarto render --log-level warning
 	mv _proc/_book _book
 	$(BIN)/python .ci/check_book.py _book
@@ -48,11 +48,11 @@ serve: | _book
 _book:
 	$(MAKE) book
 
-# STIX Two Math, with its licence (OFL 1.1).
-.tools/fonts:
+# KaTeX typesets the book's formulas. Its fonts and its MIT licence go into the book.
+.tools/katex:
 	mkdir -p $@.partial
-	cd $@.partial && npm pack --silent @fontsource/stix-two-math@5.3.0 && tar xzf *.tgz \
-		&& mv package/LICENSE package/files/*.woff2 . && rm -r package *.tgz
+	cd $@.partial && npm pack --silent katex@0.19.6 && tar xzf *.tgz \
+		&& mv package/LICENSE package/dist/fonts package/dist/katex.min.* . && rm -r package *.tgz
 	mv $@.partial $@
 
 vocabulary: .venv/installed

@@ -1,7 +1,8 @@
 project:
   type: book
   output-dir: _book
-  resources: [fonts/]
+  resources: [katex/fonts/, katex/LICENSE]
+  post-render: node ../.ci/render_maths.js
 
 book:
   title: MetaFood
@@ -92,7 +93,6 @@ format:
   html:
     theme: cosmo
     mainfont: system-ui, sans-serif
-    html-math-method: mathml
     number-sections: false
     toc: true
     toc-depth: 3
@@ -102,5 +102,5 @@ format:
       margin-width: 150px
     code-overflow: wrap
     tbl-colwidths: false
-    css: book.css
+    css: [katex/katex.min.css, book.css]
     filters: [book.lua]

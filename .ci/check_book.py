@@ -29,6 +29,8 @@ def faults_of(path: Path, page: BeautifulSoup, anchors: dict[Path, set[str]]) ->
     for image in page.select("img"):
         if not image.get("alt", "").strip():
             yield "an image has no alt text; display it with views.teaching.show"
+    for formula in page.select(".tex"):
+        yield f"unrendered formula {formula.text[:60]!r}"
     for text in page.select_one("main").find_all(string=re.compile(r"\$|\\[a-z]{2}")):
         if not text.find_parent(["math", "code", "script", "style"]):
             yield f"unrendered formula {text[:60]!r}"

@@ -54,6 +54,7 @@ def test_the_papers_chapters_open_with_a_picture_and_show_their_exercises_result
         ('<img src="data:,">', "no alt text"),
         ('<a href="#nowhere">here</a>', "broken link"),
         ("<p>$x$</p>", "unrendered formula"),
+        ('<span class="tex InlineMath">x</span>', "unrendered formula"),
         ('<a id="a" href="https://example.org">out</a><a href="#a">up</a><img alt="A" src="data:,">', None),
     ],
 )
