@@ -68,8 +68,11 @@ book:
         - classes/descriptions.ipynb
         - classes/hierarchy.ipynb
         - auto/cuisines.ipynb
-        - auto/unknown.ipynb
         - auto/reference.ipynb
+        - auto/mixture.ipynb
+        - auto/examples.ipynb
+        - auto/confidence.ipynb
+        - auto/unknown.ipynb
         - auto/model.ipynb
         - auto/evidence.ipynb
         - meals/maps.ipynb

@@ -1,11 +1,12 @@
-"""Fit the constants of auto, check them on cuisines left out, and measure what each term is worth.
+"""Fit the constants of auto, and check them on sets that were left out.
 
-    python benchmarks/auto_fit.py FOLDER [--unseen FOLDER] [--workers 16] [--steps 300] [--only-fit]
+    python benchmarks/auto_fit.py FOLDER DATASET... [--steps 300] [--leave-out] [--ablate] [--workers 2]
 
-Every fit descends through the unrolled method from the values in settings.ini. The first uses all the sets,
-and its values are printed. Then each set is left out in turn, and each term is switched off with the rest
-refitted. All are scored on batches drawn afresh; a cell pools the batches of one set, backbone, text and
-kind. A fit takes about two minutes of one core. See auto_sets.py for the folders.
+Every fit descends through the rounds from the round numbers in START, never from the shipped values. The
+first uses all the data, and its values are printed for settings.ini. --leave-out refits without each set,
+and --ablate without each term. All are scored on batches drawn afresh; a cell pools the batches of one set,
+backbone, text and kind. FOLDER holds other backbones and texts (see auto_sets.py). A DATASET is anything
+that `metafood evaluate` takes, and is used with the default backbone and text.
 """
 
 import argparse
@@ -13,61 +14,72 @@ import dataclasses
 import multiprocessing
 import random
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean
 
 import torch
-import torch.nn.functional as F
-from auto_sets import LabelledSet, read_sets
+from auto_batches import AVERAGED, draw
+from auto_sets import LabelledSet, embed_set, read_sets
 from torch import Tensor
 
-from metafood_nb.auto.model import AutoSettings, View, confidence_odds, learn, meet_batch, temper
-from metafood_nb.auto.reference import Teachers
-from metafood_nb.metrics.calibration import expected_calibration_error
-from metafood_nb.metrics.regimes import REGIMES, draw_batch, draw_support
+from metafood_nb.auto.mixture import AutoSettings
+from metafood_nb.auto.model import answer_new, learn
+from metafood_nb.auto.reference import Neighbourhood, choose_reference, find_neighbours
+from metafood_nb.auto.unknown import LISTED
 from metafood_nb.settings import load_settings
 
-START = load_settings().read(AutoSettings)
-NOT_FITTED = ("teachers", "twin_share", "shrinkage", "neighbours", "rounds")
-BINS = 15
+SHIPPED = load_settings().read(AutoSettings)
+START = {
+    "join_weight": 10,
+    "resemble_weight": 10,
+    "joined_text_weight": 0.7,
+    "prototype_weight": 30,
+    "quota_weight": 2,
+    "evenness_power": 5,
+    "example_weight": 50,
+    "reliance_offset": 3,
+    "reliance_weight": 4,
+    "sharpness_offset": 0,
+    "backing_weight": 0.1,
+    "match_weight": 0.05,
+    "crowding_weight": 0.3,
+}
+ABLATIONS: dict[str, dict[str, float]] = {
+    "no neighbours": {"resemble_weight": 0},
+    "no prototypes": {"prototype_weight": 0},
+    "no quota": {"quota_weight": 0},
+    "full reliance": {"reliance_offset": 100},
+    "no temperature": {"sharpness_offset": 0, "backing_weight": 0, "match_weight": 0, "crowding_weight": 0},
+}
+BINS, FEWEST_PHOTOS = 15, 10  # a set with fewer photos of some dish is used only whole
 
 
 @dataclasses.dataclass(frozen=True)
 class Kind:
-    """How much one kind of batch counts, and how many are drawn."""
+    """How one kind of batch counts in the loss, and how many are drawn from each source."""
 
     weight: float
+    calibration: float  # the weight of the calibration error within it
     per_step: int
-    for_fitting: int  # from each set, backbone and text
-    for_scoring: int
+    drawn: int
 
 
-KINDS = {
-    "balanced": Kind(1.3, 2, 5, 1),
-    "long-tail": Kind(1, 3, 10, 8),
-    "few-dishes": Kind(1, 3, 10, 8),
-    "one-dish": Kind(1, 8, 32, 32),
-    "small": Kind(1, 8, 32, 32),
-    "tiny": Kind(0.5, 3, 12, 16),  # 2 to 12 photos
-    "strays": Kind(0.25, 3, 12, 16),  # one dish, and up to 9 photos of others
-    "steep-tail": Kind(0.5, 2, 8, 8),  # sizes fall as a power of the rank, down to single photos
-    "supported": Kind(0.7, 3, 10, 0),  # any regime, with 1 to 16 labelled photos of some or all dishes
+FOR_GAIN = {
+    "balanced": Kind(1, 2.5, 1, 1),
+    "long-tail": Kind(1, 2.5, 2, 4),
+    "few-dishes": Kind(1, 2.5, 2, 6),
+    "one-dish": Kind(1, 2.5, 8, 20),
+    "small": Kind(1.5, 2.5, 8, 16),
+    "tiny": Kind(0.3, 0, 3, 6),
+    "few-shot": Kind(1, 0.5, 1, 4),
 }
-ABLATIONS: dict[str, dict[str, float]] = {
-    "no neighbours": {"neighbour_weight": 0},
-    "no looks": {"look_weight": 0},
-    "no bias": {"bias_weight": 0},
-    "counts only attract": {"even_weight": 0},
-    "counts only repel": {"sparse_weight": 0, "same_weight": 0},
-    "no whitening": {"shrinkage": 1e9},
-    "one round": {"rounds": 1},
-    "full trust": {"trust_offset": 100},
-    "plain softmax": {
-        "confidence_odds_weight": 1,
-        **{f"confidence_{name}_weight": 0 for name in ("echo", "match", "backing", "size", "change")},
-        "confidence_offset": 0,
-    },
+FOR_SAFETY = {
+    "balanced": Kind(1, 0, 1, 1),
+    "later rival": Kind(0.55, 0, 4, 20),
+    "rare": Kind(0.5, 0, 3, 24),
+    "shifted": Kind(1.1, 0, 1, 6),
+    "untaught": Kind(0.3, 0, 2, 12),
+    "nameless": Kind(0.2, 0, 1, 8),
 }
 
 
@@ -75,219 +87,189 @@ ABLATIONS: dict[str, dict[str, float]] = {
 class Episode:
     """One batch, with all the work done that no fitted constant affects."""
 
-    source: LabelledSet
-    kind: str
-    teachers: Teachers
-    view: View
+    text: Tensor
+    around: Neighbourhood
+    labels: Tensor
+    scored: Tensor  # rows of the reference set
+    later: tuple[Tensor, Neighbourhood] | None  # the photos to score instead, if they did not vote
     truth: Tensor
+    zero_shot: Tensor
 
 
-def fewer_dishes(data: LabelledSet, rng: random.Random) -> LabelledSet:
-    """The set with a shorter list, so that five cuisines give many lists."""
-    listed = len(data.classes)
-    kept = torch.tensor(sorted(rng.sample(range(listed), rng.randint(min(8, listed), listed))))
-    rows = torch.isin(data.labels, kept)
-    labels = torch.searchsorted(kept, data.labels[rows])
-    return dataclasses.replace(data, images=data.images[rows], labels=labels, classes=data.classes[kept])
-
-
-def draw_rows(data: LabelledSet, kind: str, rng: random.Random) -> tuple[Tensor, Tensor]:
-    """The rows of a batch and of its support."""
-
-    def draw(regime: str, labels: Tensor = data.labels) -> Tensor:
-        return draw_batch(labels, len(data.classes), regime, rng.getrandbits(32))
-
-    def some(rows: Tensor, most: int) -> Tensor:
-        return torch.tensor(rng.sample(rows.tolist(), min(most, len(rows))))
-
-    if kind == "supported":
-        support, rest = draw_support(data.labels, rng.choice([1, 1, 2, 4, 8, 16]), rng.getrandbits(32))
-        if rng.random() < 1 / 3:
-            support = some(support, rng.randint(1, len(support)))
-        return rest[draw(rng.choice(["balanced", *REGIMES]), data.labels[rest])], support
-    if kind == "tiny":
-        rows = some(draw(rng.choice(["one-dish", "few-dishes", "small", "small"])), rng.randint(2, 12))
-    elif kind == "steep-tail":
-        power, dishes = rng.uniform(0.7, 1.5), data.labels.unique().tolist()
-        ranked = [(data.labels == dish).nonzero()[:, 0] for dish in rng.sample(dishes, len(dishes))]
-        rows = torch.cat(
-            [some(dish, max(1, round(len(dish) / rank**power))) for rank, dish in enumerate(ranked, 1)]
-        )
-    elif kind == "strays":
-        rows = torch.cat([draw("one-dish"), some(draw("small"), rng.randint(1, 9))]).unique()
-    else:
-        rows = draw(kind)
-    return rows, rows[:0]
-
-
-def draw_episodes(sets: list[LabelledSet], fitting: bool, shrinkage: float, workers: int) -> list[Episode]:
-    def prepare(source: LabelledSet, kind: str, number: int) -> Episode:
-        rng = random.Random(f"{source.name} {source.backbone} {source.text} {kind} {number} {fitting}")
-        data = fewer_dishes(source, rng) if fitting and rng.random() < 0.4 else source
-        rows, support = draw_rows(data, kind, rng)
-        images, examples = data.images[rows], (data.images[support], data.labels[support])
-        settings = dataclasses.replace(START, shrinkage=shrinkage)
-        teachers, view = meet_batch(images, data.classes, data.logit_scale, examples, settings)
-        truth = data.labels[rows][(teachers.photos[len(teachers.labels) :] @ images.T).argmax(1)]
-        unused = torch.empty(0)  # these two would take gigabytes
-        return Episode(
-            source, kind, dataclasses.replace(teachers, photos=unused, whitening=unused), view, truth
-        )
-
-    wanted = [
-        (source, name, number)
-        for source in sets
-        for name, kind in KINDS.items()
-        for number in range(kind.for_fitting if fitting else kind.for_scoring)
-    ]
-    with ThreadPoolExecutor(workers) as threads:
-        return list(threads.map(lambda arguments: prepare(*arguments), wanted))
-
-
-def answer(episode: Episode, settings: AutoSettings) -> tuple[Tensor, Tensor]:
-    logits, lesson = learn(episode.teachers, episode.view, settings)
-    return logits, confidence_odds(logits, episode.view, lesson.verdict, settings)
-
-
-def loss(episode: Episode, settings: AutoSettings) -> Tensor:
-    """A smooth error rate, a fine for doing worse than zero-shot, and the error of the confidence."""
-
-    def at_truth(logits: Tensor) -> Tensor:
-        return logits.softmax(1).gather(1, episode.truth[:, None])
-
-    logits, odds = answer(episode, settings)
-    accuracy, zero_shot = at_truth(3 * logits).mean(), at_truth(3 * episode.view.text).mean()
-    surprise = -(at_truth(logits) + 0.02 / logits.shape[1]).log().mean()  # floored, as some labels are wrong
-    right = (logits.argmax(1) == episode.truth).float()
-    miscalibration = (
-        0.3 * F.binary_cross_entropy_with_logits(odds, right) + (odds.sigmoid() - right).mean().abs()
+def prepare(data: LabelledSet, kind: str, seed: str) -> Episode:
+    batch = draw(data, kind, random.Random(f"{data.name} {data.backbone} {data.text} {kind} {seed}"))
+    classes = data.classes.index_put((batch.nameless,), 0.7 * data.classes.mean(0))
+    reference, rows = choose_reference(
+        data.images[batch.photos],
+        (data.images[batch.examples], data.labels[batch.examples]),
+        SHIPPED.reference_photos,
+        SHIPPED.duplicate_share,
+        SHIPPED.shrinkage,
     )
-    # The default backbone and text count most.
-    emphasis = 1.6 ** (episode.source.backbone.startswith("siglip2") + (episode.source.text == "described"))
-    return emphasis * (1 - accuracy + 3 * (zero_shot - accuracy).relu() + 0.12 * surprise + miscalibration)
-
-
-def fit(episodes: list[Episode], fixed: dict[str, float], steps: int) -> AutoSettings:
-    start = dataclasses.replace(START, **fixed)
-    names = [name for name in vars(start) if name not in (*NOT_FITTED, *fixed)]
-    moves = torch.zeros(len(names), requires_grad=True)
-
-    def moved() -> dict[str, Tensor]:
-        return {
-            name: getattr(start, name) + move
-            if name.endswith("_offset")
-            else getattr(start, name) * move.exp()
-            for name, move in zip(names, moves, strict=True)
-        }
-
-    optimiser = torch.optim.Adam([moves], 0.02, betas=(0.9, 0.97))
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
-    rng, by_kind = (
-        random.Random(0),
-        {name: [each for each in episodes if each.kind == name] for name in KINDS},
-    )
-    for _ in range(steps):
-        settings = dataclasses.replace(start, **moved())
-        optimiser.zero_grad()
-        losses = [
-            kind.weight / kind.per_step * loss(episode, settings)
-            for name, kind in KINDS.items()
-            for episode in rng.choices(by_kind[name], k=kind.per_step)
-        ]
-        torch.stack(losses).sum().backward()
-        torch.nn.utils.clip_grad_norm_([moves], 5, error_if_nonfinite=True)
-        optimiser.step()
-        schedule.step()
-    return dataclasses.replace(
-        start, **{name: float(f"{value.item():.3g}") for name, value in moved().items()}
-    )
+    voted = torch.isin(batch.photos[rows], batch.scored).nonzero()[:, 0]
+    scored = batch.photos[rows[voted]] if len(voted) else batch.scored
+    zero_shot, later = data.logit_scale * data.images[scored] @ classes.T, None
+    if not len(voted):
+        later = zero_shot, find_neighbours(data.images[scored], reference, SHIPPED.neighbours)
+    text = data.logit_scale * reference.photos @ classes.T
+    around, labels = find_neighbours(None, reference, SHIPPED.neighbours), reference.labels
+    return Episode(text, around, labels, voted + len(labels), later, data.labels[scored], zero_shot)
 
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
+    """The batches of one source and kind."""
+
+    name: str
     kind: str
-    gain: float
-    ece: float
-    batch_gains: list[float]
+    for_gain: bool
+    episodes: list[Episode]
 
 
-def score(episodes: list[Episode], settings: AutoSettings) -> list[Cell]:
-    groups = defaultdict(list)
+def draw_cells(others: list[LabelledSet], default: list[LabelledSet], purpose: str) -> list[Cell]:
+    return [
+        Cell(
+            data.name,
+            name,
+            kinds is FOR_GAIN,
+            [prepare(data, name, f"{purpose} {n}") for n in range(kind.drawn)],
+        )
+        for sets, kinds in ((others, FOR_GAIN), (default, FOR_SAFETY))
+        for data in sets
+        for name, kind in kinds.items()
+        if name == "balanced" or data.labels.bincount().min() >= FEWEST_PHOTOS
+    ]
+
+
+def answer(episodes: list[Episode], settings: AutoSettings) -> tuple[Tensor, Tensor, Tensor]:
+    """The scored photos' probabilities, zero-shot logits and true classes."""
+    answers = []
     for each in episodes:
-        probabilities = temper(*answer(each, settings))
-        gains = (probabilities.argmax(1) == each.truth).float() - (
-            each.view.text.argmax(1) == each.truth
-        ).float()
-        groups[id(each.source), each.kind].append((probabilities.log(), each.truth, 100 * gains))
-    cells = []
-    for (_, kind), batches in groups.items():
-        log_probabilities, truth, gains = map(torch.cat, zip(*batches, strict=True))
-        ece = 100 * expected_calibration_error(log_probabilities, truth, BINS)
-        cells.append(Cell(kind, gains.mean().item(), ece, [batch[2].mean().item() for batch in batches]))
-    return cells
+        fitted = learn(each.text, each.around, each.labels, torch.full((len(each.text),), LISTED), settings)
+        if each.later:
+            listed = torch.full((len(each.truth),), LISTED)
+            answers.append(answer_new(*each.later, listed, fitted, settings).probabilities)
+        else:
+            answers.append(fitted.answers.probabilities[each.scored])
+    zero_shot, truth = (
+        torch.cat([getattr(each, part) for each in episodes]) for part in ("zero_shot", "truth")
+    )
+    return torch.cat(answers), zero_shot, truth
 
 
-def print_table(rows: dict[str, list[Cell]]) -> None:
-    """Gains in points of top-1 over zero-shot; the last five columns cover the five regimes."""
-    kinds = [name for name, kind in KINDS.items() if kind.for_scoring]
-    header = ["", *kinds, "mean", "worst cell", "worst batch", "% of batches below -10", "ECE"]
-    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
+def calibration_error(confidence: Tensor, right: Tensor) -> Tensor:
+    """The expected calibration error, with a gradient."""
+    bins = (BINS * confidence.detach()).long().clamp(max=BINS - 1)
+    return torch.zeros(BINS).scatter_add(0, bins, confidence - right).abs().sum() / len(right)
+
+
+def loss(episodes: list[Episode], kind: Kind, for_gain: bool, settings: AutoSettings) -> Tensor:
+    """A smooth error rate, a fine for doing worse than zero-shot, and the errors of the probabilities."""
+    probabilities, zero_shot, truth = answer(episodes, settings)
+    logits = (probabilities + 1e-20).log()
+    # Each row is scaled to the same spread, so that no temperature can raise the smooth accuracy.
+    spread = logits.topk(3).values[:, ::2].diff().abs().clamp(min=1e-3)
+    logits = logits * spread.detach() / spread
+    accuracy, plain = ((5 * each).softmax(1).gather(1, truth[:, None]).mean() for each in (logits, zero_shot))
+    surprise = -(probabilities.gather(1, truth[:, None]) + 0.02 / logits.shape[1]).log().mean()  # labels err
+    confidence, right = probabilities.amax(1), (probabilities.argmax(1) == truth).float()
+    miscalibration = calibration_error(confidence, right) + 0.5 * (confidence - right).square().mean()
+    harm = 1.5 * for_gain * (plain - accuracy).relu()
+    return kind.weight * (1 - accuracy + harm + 0.1 * surprise + kind.calibration * miscalibration)
+
+
+def fit(cells: list[Cell], fixed: dict[str, float], steps: int) -> AutoSettings:
+    start = {name: value for name, value in START.items() if name not in fixed}
+    moves = torch.zeros(len(start), requires_grad=True)
+
+    def moved() -> dict[str, Tensor]:
+        return {
+            name: value + move if name.endswith("_offset") else value * move.exp()
+            for (name, value), move in zip(start.items(), moves, strict=True)
+        }
+
+    optimiser = torch.optim.Adam([moves], 0.03, betas=(0.9, 0.97))
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
+    rng, by_kind = random.Random(0), defaultdict(list)
+    for cell in cells:
+        by_kind[cell.for_gain, cell.kind].append(cell)
+    for step in range(steps):
+        optimiser.zero_grad()
+        for (for_gain, name), sources in by_kind.items():
+            if step % len(sources) == 0:
+                rng.shuffle(sources)
+            kind, cell = (FOR_GAIN if for_gain else FOR_SAFETY)[name], sources[step % len(sources)]
+            settings = dataclasses.replace(SHIPPED, **fixed, **moved())
+            loss(rng.sample(cell.episodes, kind.per_step), kind, for_gain, settings).backward()
+        torch.nn.utils.clip_grad_norm_([moves], 3, error_if_nonfinite=True)
+        optimiser.step()
+        schedule.step()
+    rounded = {name: float(f"{value.item():.3g}") for name, value in moved().items()}
+    return dataclasses.replace(SHIPPED, **fixed, **rounded)
+
+
+def score(cell: Cell, settings: AutoSettings) -> tuple[str, float, float]:
+    """A cell's column, its points of top-1 over zero-shot, and its calibration error."""
+    probabilities, zero_shot, truth = answer(cell.episodes, settings)
+    right, plain = ((each.argmax(1) == truth).float() for each in (probabilities, zero_shot))
+    column = "whole" if cell.kind == "balanced" and not cell.for_gain else cell.kind
+    return (
+        column,
+        100 * (right - plain).mean().item(),
+        100 * calibration_error(probabilities.amax(1), right).item(),
+    )
+
+
+def print_table(rows: dict[str, list[tuple[str, float, float]]]) -> None:
+    """The first three columns cover the five regimes."""
+    kinds = [*AVERAGED, "whole", "later rival", "rare", "shifted", "untaught"]
+    print(
+        "|",
+        " | ".join(["", "mean gain", "worst cell", "ECE", *kinds]),
+        "|\n" + "|---" * (len(kinds) + 4) + "|",
+    )
     for name, cells in rows.items():
-        main = [cell for cell in cells if cell.kind in REGIMES]
-        batches = [gain for cell in main for gain in cell.batch_gains]
-        figures = [
-            *(mean(cell.gain for cell in cells if cell.kind == kind) for kind in kinds),
-            mean(cell.gain for cell in main),
-            min(cell.gain for cell in main),
-            min(batches),
-            100 * mean(gain < -10.001 for gain in batches),
-            mean(cell.ece for cell in main),
-        ]
+        _, gains, errors = zip(*(cell for cell in cells if cell[0] in AVERAGED), strict=True)
+        figures = [mean(gains), min(gains), mean(errors)]
+        figures += [mean(gain for column, gain, _ in cells if column == kind) for kind in kinds]
         print("|", name, "|", " | ".join(f"{figure:.1f}" for figure in figures), "|")
 
 
-EPISODES: dict[
-    tuple[bool, float], list[Episode]
-] = {}  # filled before the workers fork, so that they share it
+CELLS: dict[str, list[Cell]] = {}  # filled before the workers fork, so that they share it
 
 
-def run(fixed: dict[str, float], left_out: str | None, steps: int) -> tuple[AutoSettings, list[Cell]]:
-    shrinkage = fixed.get("shrinkage", START.shrinkage)
-    settings = fit([each for each in EPISODES[True, shrinkage] if each.source.name != left_out], fixed, steps)
-    scored = [each for each in EPISODES[False, shrinkage] if left_out in (None, each.source.name)]
-    return settings, score(scored, settings)
+def run(fixed: dict[str, float], left_out: str | None, steps: int) -> tuple[AutoSettings, list]:
+    settings = fit([cell for cell in CELLS["fitting"] if cell.name != left_out], fixed, steps)
+    return settings, [score(cell, settings) for cell in CELLS["scoring"] if left_out in (None, cell.name)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--unseen", type=Path, help="sets that are scored and never fitted on")
-    parser.add_argument("--workers", type=int, default=multiprocessing.cpu_count())
-    parser.add_argument("--steps", type=int, default=170)
-    parser.add_argument("--only-fit", action="store_true", help="leave no set out and switch no term off")
+    parser.add_argument("datasets", type=Path, nargs="+")
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--leave-out", action="store_true")
+    parser.add_argument("--ablate", action="store_true")
+    parser.add_argument("--workers", type=int, default=1)
     args = parser.parse_args()
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
 
-    sets = read_sets(args.folder)
-    variants = {"auto": {}} | ({} if args.only_fit else ABLATIONS)
-    left_out = [] if args.only_fit else sorted({each.name for each in sets})
-    for shrinkage in {fixed.get("shrinkage", START.shrinkage) for fixed in variants.values()}:
-        for fitting in (True, False):
-            EPISODES[fitting, shrinkage] = draw_episodes(sets, fitting, shrinkage, args.workers)
+    others, default = read_sets(args.folder), [embed_set(path) for path in args.datasets]
+    CELLS.update({purpose: draw_cells(others, default, purpose) for purpose in ("fitting", "scoring")})
+    variants = {"auto": {}} | (ABLATIONS if args.ablate else {})
+    names = sorted({data.name for data in others + default}) if args.leave_out else []
     jobs = [(fixed, None, args.steps) for fixed in variants.values()] + [
-        ({}, name, args.steps) for name in left_out
+        ({}, name, args.steps) for name in names
     ]
     with multiprocessing.get_context("fork").Pool(args.workers) as pool:
         results = pool.starmap(run, jobs, chunksize=1)
 
-    fitted = results[0][0]
-    print("[auto]", *(f"{name} = {value:g}" for name, value in vars(fitted).items()), "", sep="\n")
-    rows = {name: cells for name, (_, cells) in zip(variants, results, strict=False)}
-    if left_out:
-        rows["auto, each set left out"] = [cell for _, cells in results[len(variants) :] for cell in cells]
-    if args.unseen:
-        unseen = draw_episodes(read_sets(args.unseen), False, START.shrinkage, args.workers)
-        rows["auto, unseen sets"] = score(unseen, fitted)
+    print("[auto]", *(f"{name} = {getattr(results[0][0], name):g}" for name in START), "", sep="\n")
+    rows = {"shipped": [score(cell, SHIPPED) for cell in CELLS["scoring"]]}
+    rows |= {name: cells for name, (_, cells) in zip(variants, results, strict=False)}
+    if names:
+        rows["each set left out"] = [cell for _, cells in results[len(variants) :] for cell in cells]
     print_table(rows)
 
 

@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from metafood_nb import embed_dataset
+
 
 @dataclasses.dataclass(frozen=True)
 class LabelledSet:
@@ -41,3 +43,11 @@ def read_sets(folder: Path) -> list[LabelledSet]:
     if not sets:
         raise SystemExit(f"{folder} holds no SET.BACKBONE.npz file")
     return sets
+
+
+def embed_set(dataset: Path) -> LabelledSet:
+    """Anything that `metafood evaluate` takes, with the default backbone and text."""
+    data = embed_dataset(dataset, device="cpu")
+    return LabelledSet(
+        dataset.stem, "default", "default", data.images, data.labels, data.classes, data.logit_scale
+    )

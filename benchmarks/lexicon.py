@@ -17,7 +17,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from metafood_nb.auto.unknown import unknown_scores
+from metafood_nb.auto.unknown import unknown_odds
 from metafood_nb.classes.background import UnknownSettings, load_background
 from metafood_nb.classes.classes import Classes
 from metafood_nb.classes.descriptions import describe_labels
@@ -66,7 +66,10 @@ class Dataset:
         background = load_background(
             encoder.fingerprint, encoder.encode_prompts, settings or encoder.settings, text
         )
-        return unknown_scores(images, text.embeddings, background, encoder.card.logit_scale, encoder.settings)
+        odds, _ = unknown_odds(
+            images, text.embeddings, background, encoder.card.logit_scale, encoder.settings
+        )
+        return odds.sigmoid()
 
     def rejected(self, scores: Tensor) -> float:
         return percent(scores > self.encoder.settings.read(UnknownSettings).threshold)

@@ -18,7 +18,7 @@ from .errors import MetaFoodError
 from .inputs.labels import LabelSource
 from .inputs.options import Options, PathSource, Precision
 from .methods import Method, MethodSource, find_method, method_table
-from .metrics.regimes import REGIMES
+from .metrics.regimes import REGIMES, rare_photos
 from .metrics.summary import Metrics, summarise
 from .recognition.experiment import Experiment
 from .settings import Settings, SettingsSource, load_settings
@@ -28,6 +28,8 @@ class MethodResult(Metrics):
     """A method's mean metrics over the draws, and their sample standard deviations: None for one draw.
 
     `top1_interval` is that of a single draw, with its ends averaged. `runs` has each draw's own metrics.
+    `rare_top1` pools the `rare_photos` of all draws, whose dish has at most a fifth as many photos as the
+    commonest in its batch. It is None if there are none.
     """
 
     top1_std: float | None
@@ -38,6 +40,8 @@ class MethodResult(Metrics):
     entropy_std: float | None
     risk80_std: float | None
     coverage80_std: float | None
+    rare_top1: float | None
+    rare_photos: int
     runs: list[Metrics]
     transductive: bool
     used_support: bool
@@ -70,8 +74,9 @@ def find_methods(sources: MethodSource | Sequence[MethodSource], settings: Setti
     return methods
 
 
-def _over_draws(runs: Sequence[Any], method: Method, shots: int) -> MethodResult:
+def _over_draws(runs: Sequence[Any], rare_hits: Sequence[bool], method: Method, shots: int) -> MethodResult:
     result = {**runs[0], "runs": runs, "transductive": method.transductive}
+    result |= {"rare_top1": statistics.fmean(rare_hits) if rare_hits else None, "rare_photos": len(rare_hits)}
     for name in (name for name, value in runs[0].items() if isinstance(value, float)):
         values = [run[name] for run in runs]
         result[name] = statistics.fmean(values)
@@ -94,11 +99,13 @@ def score(
         experiment.classes(method)
     results, answers = {}, {}
     for method in methods:
-        runs = []
+        runs, rare_hits = [], []
         for seed, draw in draws.items():
             answers[method.name] = experiment.run(method, draw)
             runs.append(summarise(answers[method.name], labels[draw.queries], experiment.settings, seed))
-        results[method.name] = _over_draws(runs, method, shots)
+            truth = labels[draw.queries]
+            rare_hits += (answers[method.name].argmax(1) == truth)[rare_photos(truth)].tolist()
+        results[method.name] = _over_draws(runs, rare_hits, method, shots)
     return {
         "dataset": experiment.name,
         "backbone": experiment.backbone,
@@ -142,7 +149,8 @@ def evaluate(
         dataset: A folder per class, a table, a Hugging Face id or dataset, embeddings, or a preset.
         methods: One or several of those that `Recognizer` takes, or all. By default auto.
         shots: Labelled photos to draw for each class; only the rest are scored. By default 0.
-        regime: Draw balanced, long-tail, few-dishes, one-dish or small batches. By default the whole set.
+        regime: The batches to draw: balanced, long-tail, few-dishes, one-dish, small, stray or rare. By
+            default the whole set.
         seeds: How many draws of the shots or the regime; 1 by default.
         labels: The dishes: a file with a name on each line, a table of label, aliases and description, or in
             Python a list. By default a dataset's classes, or else the whole lexicon.

@@ -21,7 +21,8 @@ from torch import Tensor
 
 from ._arrays import as_tensor, class_numbers, positive_scale, unit_rows
 from .auto.cuisines import cuisine_offsets
-from .auto.model import AutoSettings, fit_auto, predict_auto
+from .auto.mixture import AutoSettings
+from .auto.model import AutoAnswers, fit_auto, predict_auto
 from .classes.classes import Classes
 from .classes.maker import BankRecipe
 from .errors import MetaFoodError, first_line
@@ -41,6 +42,7 @@ class Problem:
     logit_scale: float
     settings: Settings
     support: tuple[Tensor, Tensor] | None = None  # labelled photos [S, d] and their classes [S]
+    odds: Tensor | None = None  # [N] each photo's log-odds of showing none of the classes
 
     @property
     def classes(self) -> Tensor:
@@ -63,6 +65,7 @@ class Solution:
 
     log_probabilities: Tensor  # [N, C]
     state: dict[str, Tensor] = field(default_factory=dict)
+    checks: AutoAnswers | None = None  # only `auto` has a view of its own on `unsure` and `unknown`
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,8 @@ class Method:
     transductive: bool
     banks: tuple[BankRecipe, ...] = ()  # none: the default text bank
     uses_support: bool = False
-    resume: Callable[[Problem, dict[str, Tensor]], Tensor] | None = None  # each new photo alone, from a state
-    selective: bool = False  # it learns from a bounded sample of the batch, without the unknown photos
+    resume: Callable[[Problem, dict[str, Tensor]], Solution] | None = None  # new photos, from a state
+    selective: bool = False  # it learns from a bounded sample of the batch, without photos of no food
 
     @property
     def needs_kb(self) -> bool:
@@ -112,15 +115,18 @@ def _cuisines_of(problem: Problem) -> dict[str, Tensor]:
 def _auto(problem: Problem) -> Solution:
     options, inferred = problem.settings.read(AutoSettings), _cuisines_of(problem)
     priors = inferred.get("log_priors", problem.log_priors)
-    fit = fit_auto(problem.images, problem.classes, problem.logit_scale, problem.support, options, priors)
-    return Solution(floored_log(fit.probabilities), fit.state | inferred)
-
-
-def _resume_auto(problem: Problem, state: dict[str, Tensor]) -> Tensor:
-    options, priors = problem.settings.read(AutoSettings), state.get("log_priors", problem.log_priors)
-    return floored_log(
-        predict_auto(problem.images, problem.classes, problem.logit_scale, state, options, priors)
+    answers, state = fit_auto(
+        problem.images, problem.classes, problem.logit_scale, problem.support, options, priors, problem.odds
     )
+    return Solution(floored_log(answers.probabilities), state | inferred, answers)
+
+
+def _resume_auto(problem: Problem, state: dict[str, Tensor]) -> Solution:
+    options, priors = problem.settings.read(AutoSettings), state.get("log_priors", problem.log_priors)
+    answers = predict_auto(
+        problem.images, problem.classes, problem.logit_scale, state, options, priors, problem.odds
+    )
+    return Solution(floored_log(answers.probabilities), state, answers)
 
 
 def _iota(marginal: Literal["uniform", "empirical"], problem: Problem) -> Solution:
@@ -136,8 +142,10 @@ def _iota(marginal: Literal["uniform", "empirical"], problem: Problem) -> Soluti
     return Solution(fit.log_probabilities, state)
 
 
-def _resume_iota(problem: Problem, state: dict[str, Tensor]) -> Tensor:
-    return predict_iota(problem.images, state["prototypes"], state["scale"], state["offsets"])
+def _resume_iota(problem: Problem, state: dict[str, Tensor]) -> Solution:
+    return Solution(
+        predict_iota(problem.images, state["prototypes"], state["scale"], state["offsets"]), state
+    )
 
 
 def _refined(step: pipelines.Pipeline, problem: Problem) -> Solution:

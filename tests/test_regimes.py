@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from metafood_nb.errors import MetaFoodError
-from metafood_nb.metrics.regimes import REGIMES, draw_batch, draw_support
+from metafood_nb.metrics.regimes import REGIMES, draw_batch, draw_support, rare_photos
 
 LABELS = torch.arange(20).repeat(40)
 
@@ -18,6 +18,14 @@ def test_each_regime_has_its_shape():
     assert sizes("few-dishes") == [40] * 5
     assert sizes("one-dish") == [30]
     assert sum(sizes("small")) == 32
+    assert sizes("stray") == [30, 1]
+    assert sizes("rare") == [40] * 4 + [2] * 2
+    assert sizes("rare", LABELS % 2) == [400, 2]
+
+
+def test_a_dish_is_rare_beside_five_times_as_many():
+    labels = torch.tensor([0] * 10 + [2] * 3 + [5] * 2 + [6])
+    assert labels[rare_photos(labels)].tolist() == [5, 5, 6]
 
 
 @pytest.mark.parametrize("regime", REGIMES[1:])

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from metafood_nb.auto.unknown import unknown_scores
+from metafood_nb.auto.unknown import unknown_odds
 from metafood_nb.classes.background import Background, UnknownSettings, load_background
 from metafood_nb.classes.classes import Classes
 from metafood_nb.classes.descriptions import describe_labels
@@ -18,6 +18,10 @@ from metafood_nb.settings import load_settings
 
 SETTINGS, DEFAULT = load_settings(), "siglip2-b16"
 THRESHOLD = SETTINGS.read(UnknownSettings).threshold
+
+
+def unknown_scores(*arguments):
+    return unknown_odds(*arguments)[0].sigmoid()
 
 
 def never(prompts, *, skip_long=False):
@@ -55,7 +59,11 @@ def test_the_score_is_bayes_rule():
     images, classes, rows = (normalize(torch.randn(count, 8, generator=generator)) for count in (1030, 2, 4))
     priors, listed = [0.0, -2.0, 1.0, 0.5], [False, False, True, False]
     scores = unknown_scores(
-        images, classes, Background(rows, torch.tensor(priors), torch.tensor(listed)), 5.0, SETTINGS
+        images,
+        classes,
+        Background(rows, torch.tensor(priors), torch.tensor(listed), torch.arange(4) > 0),
+        5.0,
+        SETTINGS,
     )
     for photo in (0, 1029):
         mass = [math.exp(5 * images[photo] @ row + prior) for row, prior in zip(rows, priors, strict=True)]

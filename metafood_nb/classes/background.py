@@ -55,6 +55,8 @@ class Background:
     embeddings: Tensor  # [B, d]
     log_priors: Tensor  # [B], log π; a class has 0
     listed: Tensor  # [B], whether it is in L
+    food: Tensor  # [B], whether it is a dish
+    names: Sequence[str] = ()  # [B], to tell the user a dish's name; none, if they are not known
 
 # %% ../../nbs/classes/background.ipynb #815e5bc4
 def _spread(dishes: Sequence[Dish], count: int) -> list[Dish]:
@@ -120,8 +122,11 @@ def load_background(model: str, encode: PromptEncoder, settings: Settings, class
         kept = kept.index_fill(0, _nearest(classes.embeddings, rows, options), False) | listed
 
     bare = classes.embeddings[[row for row, match in enumerate(classes.matches) if match.entry is None]]
+    shown = [*[""] * len(things), *(dish.known for dish in dishes)]
     return Background(
         torch.cat([rows[kept], bare]),
         torch.cat([log_priors[kept], torch.full((len(bare),), options.undescribed_margin)]),
         torch.cat([listed[kept], torch.ones(len(bare), dtype=torch.bool)]),
+        torch.cat([kept.nonzero()[:, 0] >= len(things), torch.ones(len(bare), dtype=torch.bool)]),
+        [*itertools.compress(shown, kept.tolist()), *[""] * len(bare)],
     )

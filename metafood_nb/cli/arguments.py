@@ -163,7 +163,9 @@ def build_parser() -> argparse.ArgumentParser:
         "--shots", type=int, metavar="K", help="draw K labelled photos a class, and score the rest"
     )
     evaluate.add_argument(
-        "--regime", metavar="NAME", help="draw balanced, long-tail, few-dishes, one-dish or small batches"
+        "--regime",
+        metavar="NAME",
+        help="draw balanced, long-tail, few-dishes, one-dish, small, stray or rare batches",
     )
     evaluate.add_argument("--seeds", type=int, metavar="N", help="give the mean and spread of N draws")
 

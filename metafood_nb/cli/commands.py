@@ -70,6 +70,7 @@ def _evaluate(dataset: str, method: Sequence[str] = ("auto",), json: bool = Fals
     frame = frame.dropna(axis=1)
     frame[["top1_low", "top1_high"]] = frame["top1_interval"].tolist()
     metrics = ["top1", "top1_std", "top1_low", "top1_high", "top5", "ece", "nll", "risk80"]
+    metrics += ["rare_top1", "rare_photos"] * ("rare_top1" in frame)
     return print_table(
         frame.filter(["method", "setting", *metrics, *["used_support"] * bool(result["shots"])])
     )

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from .._search import distinct_sample
-from ..auto.unknown import unknown_scores
+from ..auto.unknown import LISTED, unknown_odds, vouched_for
 from ..classes.background import Background, UnknownSettings
 from ..classes.classes import Classes
 from ..encoders.embeddings import Embeddings
 from ..errors import MetaFoodError
-from ..methods import Method, Problem, zero_shot
+from ..methods import Method, Problem, Solution, zero_shot
 from .support import known_classes
 from ..scoring import floored_log
 from ..settings import Settings
@@ -50,7 +50,12 @@ class Answers:
     guesses: Tensor  # [N, guesses], the best first
     confidences: Tensor  # [N, guesses]
     log_probabilities: Tensor  # [N, C] if they were asked for, else [N, 0]
+    cautious: (
+        Tensor  # [N] the best guess's confidence, with no weight on frequency; 1 where that was never used
+    )
     unknown_scores: Tensor  # [N]
+    doubts: Tensor  # [N] a sceptic's unknown score
+    alternatives: Tensor  # [N] the row of the background that the photo shows, if it is unknown
     known: Tensor  # [N] the class that the user gave
     state: dict[str, Tensor] | None  # what the batch taught
 
@@ -67,38 +72,34 @@ class Classifier:
     support: Embeddings | None = None
     state: dict[str, Tensor] | None = None
 
-    def unknown_scores(self, photos: Embeddings) -> Tensor:
-        """[N]. Whatever the support photos would be mistaken for counts as listed."""
-        classes, background = self.classes.embeddings, self.background
-        scores = torch.zeros(len(photos.images)).masked_fill(~photos.readable, torch.nan)
-        if background is None:
-            return scores
-        if self.support:
-            own = unknown_scores(self.support.images, classes, background, self.logit_scale, self.settings)
-            misjudged = self.support.images[own > self.settings.read(UnknownSettings).threshold]
-            rivals = (misjudged @ background.embeddings.T).topk(3).indices.unique()
-            others = torch.ones(len(background.embeddings), dtype=torch.bool).index_fill_(0, rivals, False)
-            classes = torch.cat([classes, background.embeddings[rivals]])
-            background = Background(**{name: values[others] for name, values in vars(background).items()})
-        for rows in _blocks(photos.readable):
-            scores[rows] = unknown_scores(
-                photos.images[rows], classes, background, self.logit_scale, self.settings
-            )
-        return scores
+    def _unknown_odds(self, photos: Embeddings) -> tuple[Tensor, Tensor]:
+        """Each photo's own log-odds of unknown, and its alternative; both [N]."""
+        odds = torch.full((len(photos.images),), LISTED).masked_fill(~photos.readable, torch.nan)
+        alternatives, background = torch.full((len(odds),), -1), self.background
+        if background is not None:
+            classes, scale = self.classes.embeddings, self.logit_scale
+            if self.support:
+                background = vouched_for(background, self.support.images, classes, scale, self.settings)
+            for rows in _blocks(photos.readable):
+                odds[rows], alternatives[rows] = unknown_odds(
+                    photos.images[rows], classes, background, scale, self.settings, self.classes.log_priors
+                )
+        return odds, alternatives
 
-    def problem(self, images: Tensor) -> Problem:
+    def problem(self, images: Tensor, odds: Tensor | None = None) -> Problem:
         """What the method sees of these photos."""
         given, device = self.support, images.device
         support = (given.images.to(device), given.labels.to(device)) if given else None
-        return Problem(images, self.classes, self.logit_scale, self.settings, support)
+        odds = None if odds is None else odds.to(device)
+        return Problem(images, self.classes, self.logit_scale, self.settings, support, odds)
 
-    def _alone(self, images: Tensor) -> Tensor:
+    def _alone(self, problem: Problem) -> Solution:
         if self.state is None or self.method.resume is None:
-            return zero_shot(self.problem(images)).log_probabilities
-        state = {name: tensor.to(images.device) for name, tensor in self.state.items()}
-        return self.method.resume(self.problem(images), state)
+            return zero_shot(problem)
+        state = {name: tensor.to(problem.images.device) for name, tensor in self.state.items()}
+        return self.method.resume(problem, state)
 
-    def _batch(self, images: Tensor, pending: Tensor, unknown: Tensor) -> Tensor:
+    def _batch(self, images: Tensor, pending: Tensor, no_food: Tensor) -> Tensor:
         """The rows that the method learns from."""
         limits, count = self.settings.read(AnswerSettings), len(self.classes.embeddings)
         if not self.method.selective:
@@ -108,7 +109,7 @@ class Classifier:
                     "use auto or fewer photos, or raise [answers] max_whole_batch_cells"
                 )
             return pending.nonzero()[:, 0]
-        eligible = pending & (unknown <= self.settings.read(UnknownSettings).threshold)
+        eligible = pending & ~no_food
         if (most := max(1, limits.max_batch_cells // count)) >= eligible.sum():
             return eligible.nonzero()[:, 0]
         return distinct_sample(images, most, eligible)
@@ -124,24 +125,40 @@ class Classifier:
         guesses, confidences = torch.full(shape, -1), torch.full(shape, torch.nan)
         everything = torch.zeros(len(images), count if in_full else 0)
 
-        def record(rows: Tensor, log_probabilities: Tensor) -> None:
-            best = self.classes.guesses(log_probabilities, shape[1], options.unsure_below)
-            guesses[rows], confidences[rows] = (part.cpu() for part in best)
-            everything[rows] = log_probabilities[:, : everything.shape[1]].cpu()
-
         known = torch.full((len(images),), -1)
         if self.support:
             known = known_classes(photos, self.support, options.same_photo_cosine)
-        unknown, pending, taught = self.unknown_scores(photos), photos.readable & (known < 0), self
+        odds, alternatives = self._unknown_odds(photos)
+        unknown, doubts, cautious = odds.sigmoid(), odds.sigmoid(), torch.ones(len(images))
+        threshold = self.settings.read(UnknownSettings).threshold
+        no_food = unknown > threshold
+        if self.background is not None:
+            no_food &= ~self.background.food[alternatives]
+
+        def record(rows: Tensor, solution: Solution) -> None:
+            best = self.classes.guesses(solution.log_probabilities, shape[1], options.unsure_below)
+            guesses[rows], confidences[rows] = (part.cpu() for part in best)
+            everything[rows] = solution.log_probabilities[:, : everything.shape[1]].cpu()
+            if checks := solution.checks:
+                if self.classes.hierarchy is None:  # there, a class's own varieties would count against it
+                    cautious[rows] = checks.cautious.cpu()
+                for scores, revised in ((unknown, checks.unknown), (doubts, checks.doubt)):
+                    scores[rows] = scores[rows].where(no_food[rows], revised.sigmoid().cpu())
+
+        pending, taught = photos.readable & (known < 0), self
         if self.method.transductive and self.state is None:
-            rows = self._batch(images, pending, unknown)
+            rows = self._batch(images, pending, no_food)
             if len(rows) or (self.support and self.method.resume):
-                solution = self.method.solve(self.problem(images[rows].to(device)))
-                record(rows, solution.log_probabilities)
+                solution = self.method.solve(self.problem(images[rows].to(device), odds[rows]))
+                record(rows, solution)
                 pending[rows], taught = False, replace(self, state=solution.state)
         for rows in _blocks(pending):
-            record(rows, taught._alone(images[rows].to(device)))
+            record(rows, taught._alone(self.problem(images[rows].to(device), odds[rows])))
         given = known >= 0
         guesses[given, 0], confidences[given, 0] = known[given], 1.0
         everything[given] = floored_log((known[given, None] == torch.arange(everything.shape[1])).float())
-        return Answers(guesses, confidences, everything, unknown, known, taught.state)
+        has_taught = self.support or not self.method.selective or (unknown <= threshold).any()
+        state = taught.state if has_taught else self.state
+        return Answers(
+            guesses, confidences, everything, cautious, unknown, doubts, alternatives, known, state
+        )

@@ -18,6 +18,9 @@ from torch import Tensor
 
 from .._arrays import positive_scale
 from .._atomic import atomic_path, check_destination
+from ..auto.mixture import AutoSettings
+from ..auto.model import fit_reference
+from ..auto.reference import Reference
 from ..classes.background import Background
 from ..classes.classes import Classes
 from ..classes.hierarchy import Hierarchy
@@ -45,6 +48,8 @@ def check_save_folder(folder: Path, *, overwrite: bool) -> None:
 def write_saved(folder: Path, classifier: Classifier, record: dict[str, Any]) -> None:
     """Write a fitted classifier, and a record of how it was made."""
     classes, support = classifier.classes, classifier.support
+    background = dict(vars(classifier.background))
+    record = {**record, "background_names": list(background.pop("names"))}
     groups: dict[str, dict[str, Any]] = {
         "text": {
             "classes": classes.embeddings,
@@ -52,7 +57,7 @@ def write_saved(folder: Path, classifier: Classifier, record: dict[str, Any]) ->
             "cuisines": classes.cuisines,
         },
         "hierarchy": vars(classes.hierarchy) if classes.hierarchy else {},
-        "background": vars(classifier.background),
+        "background": background,
         "support": {"images": support.images, "classes": support.labels} if support else {},
         "state": classifier.state or {},
     }
@@ -74,12 +79,30 @@ def write_saved(folder: Path, classifier: Classifier, record: dict[str, Any]) ->
         earlier.unlink()
 
 
+def _voted_again(
+    state: dict[str, Tensor], classes: Classes, scale: float, settings: Settings
+) -> dict[str, Tensor]:
+    """Today's state of auto, from format 1's."""
+    parts = ("photos", "looks", "labels", "centre", "whitening", "twin_distance")
+    reference, options = (
+        Reference(*(state[f"teachers.{part}"] for part in parts)),
+        settings.read(AutoSettings),
+    )
+    return fit_reference(
+        reference, classes.embeddings, scale, options, classes.log_priors, earlier=state["answers"]
+    )
+
+
 def _rebuilt(record: dict[str, Any], tensors: dict[str, Tensor]) -> Classifier:
     def group(name: str) -> dict[str, Tensor]:
         return {key.partition(".")[2]: part for key, part in tensors.items() if key.startswith(f"{name}.")}
 
     # Today's values supply any setting that did not exist then.
     saved, today = record["settings"], load_settings().values
+    if record["format"] == 1:
+        saved = {**saved, "auto": {}}
+        # Its things, and none of its unlisted dishes, have the prior of a class.
+        tensors["background.food"] = tensors["background.listed"] | (tensors["background.log_priors"] != 0)
     settings = Settings({name: {**keys, **saved.get(name, {})} for name, keys in today.items()})
     labels = [Label(**{**label, "aliases": tuple(label["aliases"])}) for label in record["labels"]]
     classes, state = Classes(tensors["text.classes"], labels, tensors.get("text.log_priors")), group("state")
@@ -93,10 +116,13 @@ def _rebuilt(record: dict[str, Any], tensors: dict[str, Tensor]) -> Classifier:
         fitted, priors = not state["prototypes"].equal(classes.embeddings), classes.log_priors
         state["scale"] = torch.tensor(1 / float(saved["iota"]["temperature"]) if fitted else scale)
         state["offsets"] = torch.zeros(len(labels)) if fitted or priors is None else priors
+    if record["format"] == 1 and record["method"] == "auto":
+        state = _voted_again(state, classes, scale, settings)
+    background = Background(**group("background"), names=record.get("background_names", ()))
     support = Embeddings(given["images"], [], labels=given["classes"]) if given else None
     # Only a built-in name: `module:function` in a file from elsewhere would run code.
     method = method_table(settings)[record["method"]]
-    return Classifier(classes, Background(**group("background")), scale, method, settings, support, state)
+    return Classifier(classes, background, scale, method, settings, support, state)
 
 
 def read_saved(folder: Path) -> tuple[Classifier, dict[str, Any]]:

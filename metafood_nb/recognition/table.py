@@ -6,6 +6,7 @@
 __all__ = ['answer_table']
 
 # %% ../../nbs/recognition/table.ipynb #7bfd8908
+import itertools
 from typing import Any
 
 import numpy as np
@@ -16,29 +17,47 @@ from ..corrections.table import carried_name
 from ..encoders.embeddings import Embeddings
 from .answering import Answers, AnswerSettings, Classifier
 
+# %% ../../nbs/recognition/table.ipynb #29e1987f
+def _statuses(photos: Embeddings, answers: Answers, classifier: Classifier) -> tuple[Any, Any]:
+    """Each photo's status and reason, as two arrays of text."""
+    threshold = classifier.settings.read(UnknownSettings).threshold
+    least = classifier.settings.read(AnswerSettings).unsure_below
+    found = classifier.background
+    kinds = zip(found.food.tolist(), found.names or itertools.repeat(""), strict=False) if found else ()
+    others = [
+        f"not on the list{name and f'; perhaps {name}'}" if food else "not food" for food, name in kinds
+    ]
+    other = np.array([*others, ""], dtype=object)[answers.alternatives.numpy()]
+    errors = np.array([photos.errors.get(row, "") for row in range(len(photos.paths))], dtype=object)
+    cases = [
+        (~photos.readable, "unreadable", errors),
+        (answers.known >= 0, "ok", ""),
+        (answers.unknown_scores > threshold, "unknown", other),
+        (answers.doubts > threshold, "unsure", "possibly " + other),
+        (answers.confidences[:, 0].double().round(decimals=6) < least, "unsure", ""),
+        (answers.cautious < least, "unsure", "the label rests on how common the dish is in the batch"),
+    ]
+    masks, statuses, reasons = zip(*((mask.numpy(), *rest) for mask, *rest in cases), strict=True)
+    return np.select(masks, statuses, "ok"), np.select(masks, reasons, "")
+
 # %% ../../nbs/recognition/table.ipynb #ff3a4b35
 def answer_table(
     photos: Embeddings, answers: Answers, classifier: Classifier
 ) -> tuple[pd.DataFrame, list[str]]:
     """The rows of `classify`, and the names of the columns that come from the label table."""
-    labels, settings = classifier.classes.labels, classifier.settings
+    labels = classifier.classes.labels
     names = np.array([*(label.name for label in labels), ""], dtype=object)  # -1 picks the empty name
     guesses, confidences = answers.guesses.numpy(), answers.confidences.double().numpy().round(6)
     unknown = answers.unknown_scores.numpy()
-    statuses = {
-        "unreadable": ~photos.readable.numpy(),
-        "ok": answers.known.numpy() >= 0,
-        "unknown": unknown > settings.read(UnknownSettings).threshold,
-        "unsure": confidences[:, 0] < settings.read(AnswerSettings).unsure_below,
-    }
+    statuses, reasons = _statuses(photos, answers, classifier)
     columns: dict[str, Any] = {"path": photos.paths, "label": names[guesses[:, 0]]}
     columns["confidence"] = confidences[:, 0]
-    columns["status"] = np.select(list(statuses.values()), list(statuses), "ok")
+    columns["status"] = statuses
     for place in range(1, guesses.shape[1]):
         columns[f"label_{place + 1}"] = names[guesses[:, place]]
         columns[f"confidence_{place + 1}"] = confidences[:, place]
     columns["unknown_score"] = unknown.astype(float).round(6)
-    columns["reason"] = [photos.errors.get(row, "") for row in range(len(photos.paths))]
+    columns["reason"] = reasons
     columns["correct_label"] = names[answers.known.numpy()]
 
     carried = {}
