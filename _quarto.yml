@@ -15,7 +15,9 @@ book:
     - index.ipynb
     - part: "Guides"
       chapters:
+        - guides/install.ipynb
         - guides/photos.ipynb
+        - guides/label-lists.ipynb
         - guides/datasets.ipynb
         - guides/reports.ipynb
         - guides/own-method.ipynb

@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
 
@@ -19,7 +21,31 @@ def python(*arguments, **options):
     return done.stdout
 
 
+def requirements(**platform):
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    parsed = map(Requirement, listed)
+    return {each.name: each.specifier for each in parsed if not each.marker or each.marker.evaluate(platform)}
+
+
+def test_installing_replaces_nothing_that_colab_depends_on():
+    colab = {"torch": "2.11.0", "numpy": "2.1.3", "pandas": "2.2.3", "pillow": "11.3.0"}
+    colab |= {"ipykernel": "6.17.1", "jupyter-client": "7.4.9", "ipython": "7.34.0", "pyarrow": "18.1.0"}
+    assert all(version in requirements()[name] for name, version in colab.items())
+
+
+def test_apple_silicon_gets_nothing_that_it_has_no_use_for():
+    assert (
+        not {"faiss-cpu", "openvino"} & requirements(sys_platform="darwin", platform_machine="arm64").keys()
+    )
+
+
+def test_the_workflow_pins_every_dependency_to_a_version_that_is_allowed():
+    pins = dict(line.split("==") for line in python(ROOT / ".ci/lower_bounds.py").split())
+    assert all(pins[name] in allowed for name, allowed in requirements().items())
+
+
 @pytest.mark.weights
+@pytest.mark.skipif(os.name == "nt", reason="there the command is an .exe, which the workflow runs itself")
 def test_a_wheel_built_from_the_sdist_runs_the_demo_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(

@@ -17,6 +17,9 @@ from metafood_nb.settings import load_settings
 SEARCH = load_settings().read(NeighbourSettings)
 
 
+with_faiss = pytest.mark.skipif(sys.platform == "darwin", reason="on macOS the search is always exact")
+
+
 @pytest.fixture(params=["FAISS", "macOS"])
 def engine(request, monkeypatch):
     """Small blocks, where FAISS may load and then with FAISS made unimportable."""
@@ -62,6 +65,7 @@ def test_small_batches_get_all_other_photos(engine, photos, limit):
     assert indices.sort(dim=1).values.tolist() == others
 
 
+@with_faiss
 def test_approximate_search_keeps_its_recall_and_its_budget():
     import faiss
 
@@ -77,6 +81,7 @@ def test_approximate_search_keeps_its_recall_and_its_budget():
     )
 
 
+@with_faiss
 def test_noise_warns_with_its_true_recall():
     noise = torch.tensor(np.random.default_rng(0).normal(size=(1000, 64)))
     with pytest.warns(MetaFoodWarning, match="exact_limit") as caught:

@@ -158,6 +158,7 @@ def test_other_limits(tmp_path):
         read_content(tmp_path / "big.jpg", replace(LIMITS, max_file_bytes=99))
 
 
+@pytest.mark.skipif(os.name == "nt", reason="it makes a named pipe")
 def test_a_real_folder(tmp_path, make_picture, caplog):
     decomposed = unicodedata.normalize("NFD", "çiğ.jpg")
     photos = [

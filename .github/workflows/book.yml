@@ -1,3 +1,4 @@
+# This needs GitHub Pages turned on: Settings > Pages > Source > GitHub Actions.
 name: Publish the book
 on:
   push:
@@ -20,6 +21,7 @@ jobs:
           python-version: "3.11"
           cache: pip
       - uses: quarto-dev/quarto-actions/setup@v2
+      - run: python -m venv .venv && .venv/bin/pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
       - run: make book
       - uses: actions/upload-pages-artifact@v3
         with:
