@@ -78,6 +78,8 @@ SPLIT = {
 WHOLE = {
     "classes": classes(".") | {"dishes.csv": "dish\nplov", "notes.csv": "\0", "meta/about.txt": ""},
     "classes and numbers": classes(".") | {"metadata.csv": table("file_name,label", "{1}/{0},{2}")},
+    "a split column": flat(".")
+    | {"all.csv": "path,label,split\n1.jpg,plov,Test.\n2.jpg,soup,test\n3.jpg,,dev"},
     "metadata.csv": flat(".") | {"metadata.csv": table("file_name,label", "{},{}")},
     "metadata.jsonl": {"monday/1.jpg": "", "friday/2.jpg": ""}
     | {

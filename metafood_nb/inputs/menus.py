@@ -18,7 +18,8 @@ from .tables import column_key
 _BULLET = re.compile(
     r"(?:[-*+–—>]\s+|[•◦▪●○■□·‣・☐✓→]\s*|-(?=[^\W\d])|\(?\d{1,3}(?:[.)]\s+|[、）]\s*))(?:\[.\]\s+)?"
 )
-_HEADING = re.compile(r".*[:：]|#+(?![#\d]).*|[-=~_*]{2,}.*[-=~_*]{2,}|\[.*\]|【.*】")
+_HEADING = re.compile(r".*[:：]|#+(?![#\d]).*|(?!\*\*[^*])[-=~_*]{2,}.*[-=~_*]{2,}")
+_EMPHASIS = re.compile(r"\*\*(.+)\*\*|\[([^][]+)\]|【([^【】]+)】")
 _TOTAL = re.compile(
     r"(grand_|sub_?)?(totals?|totale|sum|summe|gesamt|toplam|итого|合计|总计|合計|합계|รวม)[_\d]*"
 )
@@ -53,8 +54,13 @@ def without_bullet(text: str) -> str:
     return text[found.end() :] if found and text[found.end() :] else text
 
 
+def _plain(text: str) -> str:
+    found = _EMPHASIS.fullmatch(text := without_bullet(text))
+    return next(filter(None, found.groups())) if found else text
+
+
 def _is_furniture(text: str) -> bool:
-    text = without_bullet(text).strip("*") if _BULLET.match(text) else text
+    text = _plain(text)
     ruled = re.fullmatch(r"[-=_*~.#+–—─━═•·\s]+", text)
     return bool(ruled or _HEADING.fullmatch(text) or _TOTAL.fullmatch(column_key(text)))
 
@@ -65,12 +71,13 @@ def _names_a_menu(text: str) -> bool:
 
 def _opening(entries: Sequence[Entry]) -> int:
     """How many lines at the top are the list's title or its column's heading."""
-    for count, (entry, below) in enumerate(itertools.pairwise(entries)):
+    for count, (entry, below) in enumerate(itertools.pairwise([*entries, Entry("", 0)])):
         apart = below.number > entry.number + 1 or _is_furniture(below.text) or _BULLET.match(below.text)
         is_title = apart and _names_a_menu(entry.text) and not _BULLET.match(entry.text)
-        if not (is_title or set(column_key(entry.text).split("_")) <= set(_HEADING_WORDS.split())):
+        is_heading = set(column_key(entry.text).split("_")) <= set(_HEADING_WORDS.split())
+        if not (is_title or is_heading or _is_furniture(entry.text)):
             return count
-    return max(len(entries) - 1, 0)
+    return len(entries)
 
 # %% ../../nbs/inputs/menus.ipynb #bbd07e10
 def _opens_sections(marks: Sequence[bool]) -> bool:
@@ -83,6 +90,8 @@ def _by_layout(entries: Sequence[Entry], ruled: set[int]) -> Iterator[Entry]:
     if 2 * sum(bullets) >= len(entries):
         yield from (entry for entry, bullet in zip(entries, bullets, strict=True) if not bullet)
     yield from (above for above, below in itertools.pairwise(entries) if below.indent > above.indent + 1)
+    if not all(emphasised := [_EMPHASIS.fullmatch(entry.text) for entry in entries]):
+        yield from itertools.compress(entries, emphasised)
     first = entries[0]
     if first.number + 1 in ruled and not bullets[0] and len(ruled) < len(entries) - 1:
         yield first
@@ -100,7 +109,9 @@ def _by_wording(entries: Sequence[Entry], knows: Knows) -> Iterator[Entry]:
     starts = starts if not all(starts) else [True] + [False] * (len(names) - 1)
     for row, entry in enumerate(entries):
         set_off = capitals[row] or bare[row] or starts[row]
-        if (courses[row] and set_off and 2 * sum(courses) <= len(names)) or (capitals[row] and bare[row]):
+        if (courses[row] and set_off and 2 * sum(courses) <= len(names)) or (
+            bare[row] and (capitals[row] or _EMPHASIS.fullmatch(entry.text))
+        ):
             yield entry
         if row and bare[row] and starts[row] and row == len(entries) - 1:  # a footnote
             yield entry
@@ -133,7 +144,12 @@ def sort_out(
 ) -> tuple[list[Entry], list[Entry]]:
     """The dishes, and the lines that were left out."""
     below = entries[0 if is_table or is_declared else _opening(entries) :]
-    dishes = [entry for entry in below if not _is_furniture(entry.text)]
+    heads = {  # emphasis makes a heading only above bullets
+        entry
+        for entry, under in itertools.pairwise(below)
+        if _EMPHASIS.fullmatch(entry.text) and _BULLET.match(under.text)
+    }
+    dishes = [entry for entry in below if not _is_furniture(entry.text) and entry not in heads]
     ruled = {entry.number for entry in below if not column_key(entry.text)}
     kept = {entry.number for entry in dishes}
     left_out = [entry for entry in entries if entry.number not in kept and column_key(entry.text)]
@@ -147,10 +163,7 @@ def sort_out(
             )
     if is_table:
         return dishes, left_out
-    dishes = [
-        replace(entry, text=without_bullet(entry.text).removeprefix("**").removesuffix("**"))
-        for entry in dishes
-    ]
+    dishes = [replace(entry, text=_plain(entry.text)) for entry in dishes]
     joined = [entry for entry in dishes if re.search(SEPARATORS, entry.text)]
     if not is_declared and 2 * len(joined) >= len(dishes):
         for entry in joined[:5]:

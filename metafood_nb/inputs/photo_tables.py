@@ -102,6 +102,10 @@ def find_photo_table(file: Path, choice: TableChoice) -> Table | None:
     )
 
 
+def _split_key(name: str) -> str:
+    return column_key(unicodedata.normalize("NFKC", name))
+
+
 def _splits(rows: Sequence[Row], path_column: str, by_folder: bool) -> list[str]:
     """Each row's split, from its column or else from the first folder of its path."""
     if "split" in rows[0]:
@@ -115,11 +119,9 @@ def read_label_rows(
 ) -> tuple[list[tuple[Path, str, Row]], str]:
     """The photo, label and cells of each row, or of each corrected one, and where they were read."""
     if not (read := find_photo_table(table, choice)):
-        widest = max((grid[0] for grid in read_grids(table)), key=len, default=[""])
-        raise MetaFoodError(
-            f"{table} needs the columns `path` and `label`, and at least one row; rename two of "
-            f"{quoted(widest)}, or name them with `image_column=` and `label_column=`"
-        )
+        top = max((grid[0] for grid in read_grids(table)), key=len, default=None)
+        fix = top and f"; rename two of {quoted(top)}, or name them with `image_column=` and `label_column=`"
+        raise MetaFoodError(f"{table} needs the columns `path` and `label`, and at least one row{fix or ''}")
     rows, folders = list(read), [table.parent, Path()]
     path_column = next(name for name in _photo_columns(choice) if name in rows[0])
     is_answers = "correct_label" in rows[0] or {"confidence", "status"} <= rows[0].keys()
@@ -134,7 +136,7 @@ def read_label_rows(
         if not rows:
             raise MetaFoodError(f"{table} has no corrections; fill in `correct_label` for some rows")
     splits, chosen = _splits(rows, path_column, bool(split) or table.stem == "metadata"), ""
-    if split or (any(splits) and not is_answers):
+    if split or (any(splits) and not is_answers and any(row[column] for row in rows)):
         labelled = {name for name, row in zip(splits, rows, strict=True) if name and row[column]}
         chosen = choose_split(sorted(labelled), split, table, preferred)
         unlabelled = sorted({*splits} - labelled - {""})
@@ -144,7 +146,7 @@ def read_label_rows(
             table,
             "".join(f"; {name} has no labels" for name in unlabelled),
         )
-        rows = [row for name, row in zip(splits, rows, strict=True) if name.casefold() == chosen.casefold()]
+        rows = [row for name, row in zip(splits, rows, strict=True) if _split_key(name) == _split_key(chosen)]
     spellings: dict[str, str] = {}
     found, nearby = [], _Nearby(table)
     for row in rows:
