@@ -47,6 +47,7 @@ def names(labels):
         ("a.txt", "1. First:\n{}\n{}\n2. Second:\n{}\n{}"),
         ("a.txt", "**{}**\n**{}**\n**{}**\n**{}**"),
         ("a.csv", "# exported in May\nDish\n{}\n{}\n{}\n{}"),
+        ("a.txt", "a) {},\nb) {},\nc) {},\nd) {}"),
         ("a.txt", "{}\n\n{}\n{}\n{}"),
         ("a.txt", "{}\n{}\n\n{}\n{}"),
         ("a.txt", "{}\n\n{}\n\n{}\n\n{}"),
@@ -73,6 +74,8 @@ def test_what_is_plainly_no_dish_is_left_out(read, name, content):
         ("a.txt", "To begin\n{}\n{}\n\nTo follow\n{}\n{}", 1),
         ("a.txt", "Starters\n{}\n{}\nMains\n{}", 1),
         ("a.txt", "{}\n**{}**\n{}", 2),
+        ("a.txt", "{}\n{}\n* ask us about nuts", 3),
+        ("a.csv", "Ruokalaji\n{}\n{}", 1),
         ("a.txt", "{}\n{}\n\nDesserts\n{}", 4),
         ("a.csv", "Dish,Price\n\nTo begin,\n{},5\nTo follow,\n{},6", 3),
         ("a.csv", "label;kcal\n{};200\nDUMPLINGS;\n{};300", 3),
@@ -93,6 +96,8 @@ def test_the_heading_label_vouches_for_the_lines_below_it(read):
     "listed",
     [
         ["soups", "salads", "desserts", "bread"],
+        ["food", "not food"],
+        ["Chef's whim", "Borscht", "Pelmeni"],
         ["BORSCHT", "PELMENI", "PLOV"],
         ["BLT", "club sandwich", "kids menu", "#1 combo", "7-layer dip", "3 cup chicken", "🍕"],
         ["beans, baked", "egg, boiled", "rice, white"],
@@ -110,7 +115,16 @@ def test_a_question_mark_for_a_letter_is_still_refused(read, name):
 
 
 @pytest.mark.parametrize(
-    "content", ["{}; {}", "{} | {}", "红烧肉，小笼包", "{}, {}\n{}, {}", "寿司、天ぷら\nうどん", "1,{}\n2,{}"]
+    "content",
+    [
+        "{}; {}",
+        "{} / {}",
+        "{} | {}",
+        "红烧肉，小笼包",
+        "{}, {}\n{}, {}",
+        "寿司、天ぷら\nうどん",
+        "1,{}\n2,{}",
+    ],
 )
 def test_several_dishes_on_a_line_are_refused(read, content):
     with pytest.raises(MetaFoodError, match="one name on each line"):
@@ -124,6 +138,8 @@ def test_several_dishes_on_a_line_are_refused(read, content):
         ("Name,Lunch\nQuentin,{}\nXavier,{}", "Lunch"),
         ("Class,Dish name\nred,{}\nsour,{}", "dish_name"),
         ("label,english\nS-1,{}\nS-2,{}", "English"),
+        ("label,name\nBO,{}\nSO,{}", "name"),
+        ("label,name\nredone,{}\nsourone,{}", "name"),
         ("Меню на май\nКод;Блюдо\n1;{}\n2;{}", "блюдо"),
         ("कीमत,कामत\n1,{}\n2,{}", "कामत"),
     ],

@@ -38,7 +38,9 @@ NAME_COLUMNS += (
     "item_name",
     "menu_item",
 )
-_CODE = re.compile(r"(?:[A-Za-z]{0,3}|(?i:class|label|dish|item|food))[-_. #]*\d[-_.\d]*[A-Za-z]?")
+_CODE = re.compile(
+    r"(?:[A-Za-z]{0,3}|(?i:class|label|dish|item|food))[-_. #]*\d[-_.\d]*[A-Za-z]?|[A-Z]{1,3}|[A-Z]+[-_]?\d+"
+)
 
 
 def are_codes(names: Sequence[str]) -> bool:
@@ -98,6 +100,9 @@ def _readings(path: Path, choice: TableChoice) -> list[Grid]:
     return only_sheet(grids, path)
 
 # %% ../../nbs/inputs/label_files.ipynb #0b852c52
+_SPREADSHEETS = (".csv", ".tsv", ".xlsx", ".xlsm")
+
+
 @dataclass(frozen=True)
 class LabelFile:
     """What was read: a row for each dish, as its name and its other cells."""
@@ -107,14 +112,22 @@ class LabelFile:
     left_out: list[Entry]
 
 
+def _holds_dishes(table: Table, column: str, knows: Knows) -> bool:
+    known = knows([row[column] for row in table[:TITLE_LINES] if row[column]])
+    return 2 * sum(known) > len(known) and len({row[column] for row in table}) > len(table) / 2
+
+
 def _from_table(table: Table, knows: Knows) -> LabelFile:
     column = label_column(table, NAME_COLUMNS)
     names, others = [row[column] for row in table], worded_columns(table, [column, *_OWN_WORDS])
-    if others and not table.named and column != "label" and not any(knows(names[:TITLE_LINES])):
-        for other in others:  # as in a diary, whose `Name` is the diner's
-            known = knows([row[other] for row in table[:TITLE_LINES] if row[other]])
-            if 2 * sum(known) > len(known):
-                raise refuse_column(table, f"the dishes seem to be in {table.headings[other]!r}")
+    meanings = [name for name in others if name in NAME_COLUMNS] or others
+    undescribed = [row[column] for row in table if not any(map(row.get, _OWN_WORDS))][:TITLE_LINES]
+    if not (others and undescribed and are_codes(names)):
+        # In a diary, `Name` is the diner's, and the lexicon finds its dishes in another column.
+        is_doubtful = others and undescribed and not any(knows(undescribed))
+        meanings = [name for name in others if is_doubtful and _holds_dishes(table, name, knows)]
+        if meanings and not table.named:
+            raise refuse_column(table, f"the dishes seem to be in {table.headings[meanings[0]]!r}")
     carried = table.headings.keys() - {column, *_OWN_WORDS}
     has_details = any(row[name] for row in table for name in carried)
     entries = [
@@ -122,15 +135,13 @@ def _from_table(table: Table, knows: Knows) -> LabelFile:
         for row in table
     ]
     dishes, left_out = sort_out(entries, knows, table.place, is_table=True)
-    # Codes that the user chose as labels mean the dishes that the other names say.
-    meanings = [name for name in others if name in NAME_COLUMNS] or others if are_codes(names) else []
     by_number, rows = {row.number: row for row in table}, []
     for dish in dishes:
         row = by_number[dish.number]
         cells = {
             table.headings[name] if name in carried else name: row[name] for name in row if name != column
         }
-        if len(meanings) == 1 and not row.get("description"):
+        if len(meanings) == 1 and not row.get("description"):  # the user chose codes, which mean these names
             cells["description"] = row[meanings[0]]
         rows.append((dish.text, cells))
     return LabelFile(rows, f"{table.place}, column {table.headings[column]!r}", left_out)
@@ -148,7 +159,13 @@ def _from_column(column: Grid, path: Path, choice: TableChoice, knows: Knows) ->
     )
     below = entries[top.index(heading) + 1 :] if heading else entries
     is_declared = column_key(heading or "") in NAME_COLUMNS[:2]
-    dishes, left_out = sort_out(below, knows, place, is_declared=is_declared)
+    dishes, left_out = sort_out(
+        below,
+        knows,
+        place,
+        may_have_header=not heading and path.suffix.lower() in _SPREADSHEETS,
+        is_declared=is_declared,
+    )
     return LabelFile(
         [(dish.text, {}) for dish in dishes], f"{place}, column {heading!r}" if heading else place, left_out
     )
@@ -174,7 +191,7 @@ def read_label_file(path: Path, choice: TableChoice, knows: Knows) -> LabelFile:
         return LabelFile([], str(path), [])
     # Of separators take the one that leaves least: if any splits a line, this is a table.
     column = min(grids, key=lambda grid: sum(len(cell) for line in grid for cell in line))
-    if suffix not in (".csv", ".tsv", ".xlsx", ".xlsm") and not is_records:
+    if suffix not in _SPREADSHEETS and not is_records:
         column = read_lines(path)
     tops = [list(filter(None, map(column_key, line))) for line in column[:TITLE_LINES]]
     if any(len(cells) > 1 for cells in tops):  # a title with a comma, above the heading

@@ -42,6 +42,7 @@ class _ThisPython(AsyncKernelManager):
     @property
     def kernel_spec(self) -> KernelSpec:
         command = [sys.executable, "-W", "ignore:IProgress"]  # tqdm misses widgets, which no report needs
+        command += ["-Xfrozen_modules=off"]  # or an older ipykernel's debugger complains
         command += ["-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=50"]
         if sys.stderr.isatty():  # the kernel's errors are passed on to it, so let progress bars show
             command.append("--IPKernelApp.exec_lines=import sys; sys.stderr.isatty = lambda: True")
