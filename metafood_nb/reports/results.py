@@ -111,7 +111,13 @@ def prompt_table(study: Study) -> pd.DataFrame:
     texts[ENSEMBLE] = normalize(torch.stack(list(texts.values())).mean(0))
     rows = []
     for method in ("zero-shot", "auto"):
-        rows.append({"prompt": DEFAULT_PROMPTS, "method": method, **flat(study.metrics[method])})
+        rows.append(
+            {
+                "prompt": _text_of(study, study.methods[method]),
+                "method": method,
+                **flat(study.metrics[method]),
+            }
+        )
         for name, embeddings in texts.items():
             classes = Classes(embeddings, experiment.label_list)
             answers = experiment.run(study.methods[method], experiment.draw(), classes)

@@ -104,7 +104,7 @@ def latex_table(grid: Grid, name: str, caption: str) -> str:
     opening = [
         r"% Needs \usepackage{booktabs,graphicx}",
         r"\begin{table}\centering",
-        rf"\caption{{{printable(caption).translate(_LATEX)}}}\label{{tab:{name}}}",
+        rf"\caption{{{printable(caption).translate(_LATEX)}}}\label{{tab:{name}}}\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join('lr'[numeric] for numeric in grid.numeric)}}}\toprule",
     ]
