@@ -13,12 +13,20 @@ from torch import Tensor
 
 from .mixture import AutoSettings
 from ..classes.background import Background, UnknownSettings
-from ..scoring import cosine_logits
+from ..scoring import unit_pair
 from ..settings import Settings
 
 LISTED = -15.0  # log-odds that stand for certainty, yet can be averaged
 
 # %% ../../nbs/auto/unknown.ipynb #1148e330
+def _pooled(logits: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's log-sum-exp, and the place of its largest logit. The logits are overwritten."""
+    if not len(places):
+        return logits.logsumexp(1), places.new_zeros(len(logits))
+    largest, best = logits.max(1)
+    return largest + logits.sub_(largest[:, None]).exp_().sum(1).log(), places[best]
+
+
 def unknown_odds(
     images: Tensor,  # [N, d]
     classes: Tensor,  # [C, d]
@@ -28,21 +36,23 @@ def unknown_odds(
     class_priors: Tensor | None = None,  # [C] log π, when the classes are the lexicon's
 ) -> tuple[Tensor, Tensor]:
     """Each photo's log-odds o of showing none of the classes, and its alternative's row in the background."""
-    texts = torch.cat([classes.to(images), background.embeddings.to(images)])
-    log_priors, listed, food = (
-        part.to(images.device) for part in (background.log_priors, background.listed, background.food)
+    # Listed rows first, then other dishes, then things, so that each kind is a slice and needs no copy.
+    kinds = torch.where(background.listed, 0, 2 - background.food.long())
+    order, counts = kinds.argsort(stable=True), kinds.bincount(minlength=3).tolist()
+    images, texts = unit_pair(
+        images, torch.cat([classes.to(images), background.embeddings[order].to(images)])
     )
+    own_priors = torch.zeros(len(classes)) if class_priors is None else class_priors
+    log_priors = torch.cat([own_priors.to(images), background.log_priors[order].to(images)])
+    counts[0] += len(classes)
+    places = order.to(images.device).split([counts[0] - len(classes), *counts[1:]])
     odds, alternatives = images.new_empty(len(images)), images.new_empty(len(images), dtype=torch.long)
     size = settings.read(UnknownSettings).block
     for rows in (slice(start, start + size) for start in range(0, len(images), size)):
-        logits = cosine_logits(images[rows], texts, logit_scale)
-        own, others = logits[:, : len(classes)], logits[:, len(classes) :] + log_priors
-        own = own if class_priors is None else own + class_priors.to(own)
-        dishes, things = (others[:, ~listed & kind].logsumexp(1) for kind in (food, ~food))
-        odds[rows] = dishes.logaddexp(things) - torch.cat([own, others[:, listed]], dim=1).logsumexp(1)
-        alternatives[rows] = others.masked_fill(
-            listed | (food != (dishes > things)[:, None]), -torch.inf
-        ).argmax(1)
+        listed, *others = torch.addmm(log_priors, images[rows], texts.T, alpha=logit_scale).split(counts, 1)
+        (dishes, dish), (things, thing) = map(_pooled, others, places[1:])
+        odds[rows] = dishes.logaddexp(things) - listed.logsumexp(1)
+        alternatives[rows] = dish.where(dishes > things, thing)
     return odds.clamp(min=LISTED), alternatives
 
 # %% ../../nbs/auto/unknown.ipynb #25540a79
