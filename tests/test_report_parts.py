@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import subprocess
 import sys
 
 import nbformat
@@ -104,6 +105,11 @@ def test_a_mistake_is_refused_before_any_work(tmp_path, monkeypatch, mistake, me
     with pytest.raises(MetaFoodError, match=message):
         report(**{"datasets": "photos", "kb": "none", **mistake})
     assert len(list(tmp_path.rglob("*"))) == 6
+
+
+def test_only_the_notebooks_process_waits_for_torch():
+    code = "import sys, metafood_nb.reports.runner; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_python_values_survive_the_parameters_file(tmp_path, monkeypatch):

@@ -19,9 +19,7 @@ from .._atomic import check_destination
 from ..errors import MetaFoodError
 from ..inputs.labels import Label
 from ..inputs.options import Options
-from ..metrics.intervals import BootstrapSettings
 from ..settings import DATA, Settings, load_settings
-from ..textbank import template_bank
 
 # %% ../../nbs/reports/parameters.ipynb #2bdd9fed
 OPTIONS = {option.name: option.metadata["kind"] for option in fields(Options) if option.name != "backbone"}
@@ -98,6 +96,10 @@ def _plain(name: str, value: Any) -> Any:
 def _templates(given: Any) -> list[str]:
     templates = list(dict.fromkeys(_listed(given)))
     for template in templates:
+        from metafood_nb.textbank import (
+            template_bank,  # it brings torch, which starting a report does not need
+        )
+
         Options(template=template)
         template_bank([Label("dish")], template)  # refuses one without {}
     return templates
@@ -214,7 +216,7 @@ class Job:
     @property
     def level(self) -> str:
         """The intervals' confidence level, in words."""
-        return f"{100 * self.settings.read(BootstrapSettings).level:g}%"
+        return f"{100 * float(self.settings.values['bootstrap']['level']):g}%"
 
     @property
     def _inputs(self) -> list[Path]:

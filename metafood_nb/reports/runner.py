@@ -61,6 +61,8 @@ def _keep(notebook: Any, template: Path, destination: Path) -> None:
     notebook["metadata"]["papermill"] |= {"input_path": template.name, "output_path": destination.name}
     for cell in (cell for cell in notebook["cells"] if "outputs" in cell):
         cell["outputs"] = [output for output in cell["outputs"] if output.get("name") != "stderr"]
+        if {"parameters", "injected-parameters"} & set(cell["metadata"].get("tags", ())):
+            cell["metadata"]["jupyter"] = {"source_hidden": True}  # so that it opens with its conclusions
         for error in (output for output in cell["outputs"] if "traceback" in output):
             error["traceback"] = [
                 shareable(re.sub(r"\x1b\[[\d;]*m", "", line)) for line in error["traceback"]
