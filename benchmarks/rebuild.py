@@ -23,11 +23,13 @@ from metafood_nb.classes.dishes import (
     text_key,
 )
 from metafood_nb.classes.maker import BankRecipe, ClassMaker
+from metafood_nb.classes.scenery import load_scenery
 from metafood_nb.encoders.encoder import Encoder
-from metafood_nb.encoders.sample import SAMPLE_CUISINE, SampleBackbone, prompts_file, sample_file
+from metafood_nb.encoders.sample import MEAL_SAMPLE, SAMPLE_CUISINE, SampleBackbone, prompts_file, sample_file
 from metafood_nb.inputs.labels import Label
 from metafood_nb.inputs.options import Options
 from metafood_nb.knowledge.lexicon import load_lexicon
+from metafood_nb.recognition.meal_experiment import MealExperiment
 
 
 def sample_photos(backbone: SampleBackbone, photos: Path | None) -> dict[str, np.ndarray]:
@@ -98,14 +100,28 @@ def write_vocabulary(encoder: Encoder) -> None:
     )
 
 
+def write_meal_sample(dataset: Path) -> None:
+    run = MealExperiment(dataset, Options(multi=True))
+    rows = np.linspace(0, len(run.photos) - 1, 24).astype(int)
+    shown = np.zeros((len(run.photos), len(run.labels)), bool)
+    shown[run.truth["row"], run.truth["dish"]] = True
+    encode, classes = run.encoder.encode_prompts, run.maker.classes().embeddings
+    tensors = {"images": run.data.images[rows], "windows": run.data.windows[rows], "classes": classes}
+    arrays = {name: each.half().numpy() for name, each in (tensors | vars(load_scenery(encode))).items()}
+    facts = {"format": 2, "backbone": run.encoder.backbone, "logit_scale": run.data.logit_scale}
+    np.savez_compressed(MEAL_SAMPLE, **arrays, **facts, shown=shown[rows], class_names=run.class_names)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["vocabulary", "sample"])
+    parser.add_argument("what", choices=["vocabulary", "sample", "meals"])
     parser.add_argument("photos", nargs="?", type=Path, help="the sample's photos, a folder for each dish")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)
     if arguments.what == "vocabulary":
         write_vocabulary(Encoder())
+    elif arguments.what == "meals":
+        write_meal_sample(arguments.photos)
     else:
         for backbone in get_args(SampleBackbone):
             write_sample(backbone, arguments.photos)

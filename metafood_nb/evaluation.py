@@ -21,6 +21,8 @@ from .methods import Method, MethodSource, find_method, method_table
 from .metrics.regimes import REGIMES, rare_photos
 from .metrics.summary import Metrics, summarise
 from .recognition.experiment import Experiment
+from .recognition.meal_experiment import MealEvaluation, MealExperiment
+from .recognition.meals import require_meal_method
 from .settings import Settings, SettingsSource, load_settings
 
 # %% ../nbs/evaluation.ipynb #b5ef223e
@@ -124,6 +126,7 @@ def evaluate(
     dataset: Any,
     methods: MethodSource | Sequence[MethodSource] = "auto",
     *,
+    multi: bool = False,
     shots: int = 0,
     regime: str | None = None,
     seeds: int = 1,
@@ -142,7 +145,7 @@ def evaluate(
     label_column: str | None = None,
     limit: int | None = None,
     seed: int = 0,
-) -> Evaluation:
+) -> Evaluation | MealEvaluation:
     """Score methods on a labelled dataset, as `metafood evaluate --json` does.
 
     Args:
@@ -152,6 +155,7 @@ def evaluate(
         regime: The batches to draw: balanced, long-tail, few-dishes, one-dish, small, stray or rare. By
             default the whole set.
         seeds: How many draws of the shots or the regime; 1 by default.
+        multi: Name every dish in a photo, each with a box. By default one dish.
         labels: The dishes: a file with a name on each line, a table of label, aliases and description, or in
             Python a list. By default a dataset's classes, or else the whole lexicon.
         cuisine: A cuisine, country or region, or several. By default the list or the batch implies them.
@@ -173,6 +177,14 @@ def evaluate(
     """
     options = Options.among(locals())
     found = find_methods(methods, load_settings(options.settings))
+    if multi:
+        if shots or regime or seeds != 1:
+            raise MetaFoodError(
+                "`multi=True` scores the whole set; leave out `shots=`, `regime=` and `seeds=`"
+            )
+        for method in found:
+            require_meal_method(method)
+        return MealExperiment(dataset, options).score(found)[0]
     if shots < 0 or seeds < 1:
         raise MetaFoodError("`shots=` must be at least 0, and `seeds=` at least 1")
     if seeds > 1 and not (shots or regime):

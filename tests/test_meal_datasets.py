@@ -5,12 +5,13 @@ import json
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from sklearn import metrics
 from torchvision.ops import box_iou
 
 from metafood_nb.errors import MetaFoodError
 from metafood_nb.inputs.meals import read_meals
-from metafood_nb.metrics.meals import box_scores, summarise_meals
+from metafood_nb.metrics.meals import box_scores, f1_interval, summarise_meals
 
 EXPECTED = {"a.jpg": [("no", 0.1, 0.2, 0.5, 0.8), ("çorba", 0.5, 0, 1, 1)], "b.jpg": []}
 
@@ -146,6 +147,16 @@ def test_metrics_agree_with_scikit_learn_and_torchvision(seed):
         if found[photo, dish] and box.isfinite().all():
             overlaps.setdefault((photo, dish), []).append(float(box_iou(boxes[photo, dish][None], box[None])))
     assert ours["iou"] == pytest.approx(np.mean([max(each) for each in overlaps.values()]))
+
+
+def test_the_interval_of_f1_agrees_with_scipy():
+    found, true = torch.rand(2, 200, 4, generator=torch.Generator().manual_seed(0)) > 0.5
+
+    def f1(rows):
+        return 2 * int((found & true)[rows].sum()) / int(found[rows].sum() + true[rows].sum())
+
+    expected = stats.bootstrap([np.arange(200)], f1, n_resamples=2000, method="percentile", rng=0)
+    assert f1_interval(found, true) == pytest.approx(expected.confidence_interval, abs=0.006)
 
 
 def test_a_box_is_placed_by_its_centre():

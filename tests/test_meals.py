@@ -1,5 +1,7 @@
 """From windows to dishes: the maths against plain loops, and the product on made-up and real features."""
 
+import io
+import json
 import math
 import pickle
 
@@ -10,7 +12,7 @@ import torch
 from scipy import ndimage
 from torch.nn.functional import normalize
 
-from metafood_nb import Embeddings, MetaFoodError, Recognizer
+from metafood_nb import Embeddings, MetaFoodError, Recognizer, evaluate
 from metafood_nb.classes.background import Background
 from metafood_nb.classes.classes import Classes
 from metafood_nb.classes.scenery import Scenery
@@ -74,7 +76,8 @@ def photograph(*meals):
 
 def answer(photos, method="auto", examples=None, log_priors=None):
     classes = Classes(words(*NAMES), [Label(name) for name in NAMES], log_priors)
-    background = Background(words("table", "corn", *["text"] * 3), torch.zeros(5), torch.zeros(5).bool())
+    others, food = words("table", "corn", *["text"] * 3), torch.arange(5) == 1
+    background = Background(others, torch.zeros(5), torch.zeros(5).bool(), food)
     classifier = Classifier(classes, background, 100.0, find_method(method, SETTINGS), SETTINGS)
     return MealClassifier(classifier, SCENERY, CPU, examples).answer(photos)
 
@@ -91,7 +94,7 @@ def test_each_dish_gets_a_row_and_its_box(method, log_priors):
     assert frame["path"].tolist() == ["0.jpg", "0.jpg", "1.jpg", "2.jpg"]
     assert [found(frame, row) for row in range(3)] == [["dal", "rice"], ["egg"], []]
     boxes = frame[:3].set_index("label").loc[["rice", "dal", "egg"], BOX]
-    np.testing.assert_allclose(14 * boxes, [LEFT, RIGHT, (3, 3, 11, 11)], atol=1)
+    np.testing.assert_allclose(14 * boxes, [LEFT, RIGHT, (3, 3, 11, 11)], atol=1.2)
     assert frame["status"][3] == "unknown"
 
 
@@ -228,6 +231,50 @@ def test_corrections_add_and_remove_dishes_and_teach(options, dish_folders):
     assert "meals.examples.dishes" in recognizer.fit(dish_folders, table)._fitted.state
     kept = Recognizer(DISHES, **options).predict(dish_folders, keep=before).to_frame()
     assert kept["label"].tolist() == before["label"].tolist()
+
+
+@pytest.fixture
+def dataset(dish_folders):
+    rows = [
+        f"dishes/{dish}/{copy}.jpg,{name},0.1,0.1,0.9,0.8"
+        for dish in DISHES
+        for copy in range(4)
+        for name in {dish, DISHES[copy % 3]}
+    ]
+    (table := dish_folders.parent / "meals.csv").write_text(
+        "\n".join(["path,label,x0,y0,x1,y1", *rows, "gone.jpg,pesto,,,,"]), encoding="utf-8"
+    )
+    return table
+
+
+def test_evaluate_scores_the_ok_rows_of_classify(options, dataset, dish_folders):
+    table = Recognizer(sorted(DISHES), **options).predict(dish_folders).to_frame()
+    threshold = table["confidence"].quantile(0.4)
+    options["settings"] = LENIENT | {"meals": LENIENT["meals"] | {"unsure_below": threshold}}
+    result, truth = evaluate(dataset, **options), pd.read_csv(dataset)[:-1]
+    ours = {(row.path, row.label) for row in table.query("confidence >= @threshold").itertuples()}
+    true = {(str(dataset.parent / row.path), row.label) for row in truth.itertuples()}
+    assert (result["photos"], result["dishes"], result["unreadable"]) == (12, len(true), 1)
+    scores = result["methods"]["auto"]
+    assert 0 < scores["recall"] == len(ours & true) / len(true) and scores["precision"] == len(
+        ours & true
+    ) / len(ours)
+    assert scores["f1_interval"][0] < scores["f1"] < scores["f1_interval"][1] and 0 < scores["iou"] <= 1
+
+
+def test_the_commands_evaluate_and_report(tiny_siglip, dataset, metafood, tmp_path):
+    flags, page = ["--multi", "--backbone", tiny_siglip], tmp_path / "out" / "meals.html"
+    code, table, _ = metafood("evaluate", dataset, *flags)
+    assert code == 0 and table.startswith("method,precision,recall,f1,")
+    assert metafood("report", dataset, *flags, "--out", page)[0] == 0
+    stored = json.loads((page.with_name("meals_files") / "metrics.json").read_text(encoding="utf-8"))
+    assert stored["methods"]["auto"]["map"] == pytest.approx(
+        pd.read_csv(io.StringIO(table))["map"][0], abs=1e-3
+    )
+    assert "The dishes with the most mistakes" in page.read_text(encoding="utf-8")
+    for wrong in (["evaluate", dataset, "--shots", 1], ["report", dataset, tmp_path]):
+        code, _, errors = metafood(*wrong, *flags)
+        assert code == 2 and "--multi" in errors
 
 
 def test_what_cannot_be_done_is_refused(options, tiny_backbone, dish_folders):

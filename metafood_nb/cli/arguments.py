@@ -155,7 +155,7 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate = command(
         "evaluate",
         "score methods on a labelled dataset",
-        (*_TEXT, *_MODEL, "--method", *_DATASET, "--json"),
+        (*_TEXT, *_MODEL, "--multi", "--method", *_DATASET, "--json"),
         ["--method"],
     )
     evaluate.add_argument("dataset", metavar="DATASET", help=_DATASET_HELP)
@@ -172,7 +172,7 @@ def build_parser() -> argparse.ArgumentParser:
     report = command(
         "report",
         "write a dataset's whole evaluation as a page",
-        (*_TEXT, *_MODEL, "--method", *_DATASET, "--overwrite"),
+        (*_TEXT, *_MODEL, "--multi", "--method", *_DATASET, "--overwrite"),
         ["--backbone", "--method", "--template"],
     )
     report.add_argument("datasets", nargs="+", metavar="DATASET", help=_DATASET_HELP)

@@ -66,6 +66,11 @@ def _evaluate(dataset: str, method: Sequence[str] = ("auto",), json: bool = Fals
     import pandas as pd
 
     frame = pd.DataFrame([{"method": name, **row} for name, row in result["methods"].items()])
+    if "dishes" in result:
+        frame[["f1_low", "f1_high"]] = frame["f1_interval"].tolist()
+        return print_table(
+            frame[["method", "precision", "recall", "f1", "f1_low", "f1_high", "map", "placed", "iou"]]
+        )
     frame["setting"] = frame["transductive"].map({True: "transductive", False: "inductive"})
     frame = frame.dropna(axis=1)
     frame[["top1_low", "top1_high"]] = frame["top1_interval"].tolist()

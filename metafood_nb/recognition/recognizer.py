@@ -26,7 +26,7 @@ from ..inputs.tables import TableChoice
 from ..methods import MethodSource, find_method, require_support
 from .answering import Classifier
 from .label_list import announce, read_label_list
-from .meals import answer_meals
+from .meals import answer_meals, require_meal_method
 from .review import Review, Support, example_dishes, read_sources
 from .saving import check_save_folder, read_saved, write_saved
 from .support import encode_support
@@ -100,8 +100,8 @@ class Recognizer:
         self.method = find_method(method, self.settings)
         if labels is None and (self.method.banks or template is not None or not lexicon):
             raise MetaFoodError("`template=`, `lexicon=False` and MetaFood's methods need `labels=`")
-        if multi and self.method.name not in ("auto", "zero-shot"):
-            raise MetaFoodError(f"{self.method.name} names one dish; with `multi=True` use auto or zero-shot")
+        if multi:
+            require_meal_method(self.method)
         self._encoders = {backbone: Encoder.of(backbone, self.options)}
         self._unfitted: dict[str, Classifier] = {}  # by backbone
         self._fitted: Classifier | None = None

@@ -43,7 +43,7 @@ _SHIPPED = "metafood:"
 
 
 def notebook_path(name: str = "dataset") -> Path:
-    """A shipped notebook, `dataset` or `comparison`, to give to papermill or to copy."""
+    """A shipped notebook, `dataset`, `meals` or `comparison`, to give to papermill or to copy."""
     return DATA / "reports" / f"{name}.ipynb"
 
 
@@ -162,6 +162,8 @@ class Job:
         options = {name: _plain(name, given[name]) for name in OPTIONS if given.get(name) is not None}
         options.pop("template", None)
         Options(**options)  # refuses a wrong type before the notebook starts
+        if options.get("multi") and (several or compares or len(_templates(given.get("template"))) > 1):
+            raise MetaFoodError("a report with `multi=True` takes one dataset, backbone and template")
         notebook = _text("notebook", given["notebook"]) if given.get("notebook") else None
         if notebook and not (notebook.endswith(".ipynb") and Path(located(notebook)).expanduser().is_file()):
             raise MetaFoodError(
@@ -201,7 +203,8 @@ class Job:
         """The notebook that does this job."""
         if self.compares:
             return notebook_path("comparison")
-        return Path(located(self.notebook)).expanduser() if self.notebook else notebook_path("dataset")
+        shipped = notebook_path("meals" if self.options.get("multi") else "dataset")
+        return Path(located(self.notebook)).expanduser() if self.notebook else shipped
 
     @property
     def folder(self) -> Path:

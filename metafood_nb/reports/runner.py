@@ -107,6 +107,7 @@ def report(
     out: PathSource = "report.html",
     *,
     methods: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] = (),
+    multi: bool = False,
     overwrite: bool = False,
     notebook: PathSource | None = None,
     labels: LabelSource | None = None,
@@ -133,6 +134,7 @@ def report(
         methods: Your own, at the top level of a module, beside the built-in ones. By default none.
         overwrite: Replace an earlier report; False by default.
         notebook: Your edited copy of a dataset's notebook. By default the shipped one.
+        multi: Name every dish in a photo, each with a box. By default one dish.
         labels: The dishes: a file with a name on each line, a table of label, aliases and description, or in
             Python a list. By default a dataset's classes, or else the whole lexicon.
         cuisine: A cuisine, country or region, or several. By default the list or the batch implies them.

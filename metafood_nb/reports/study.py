@@ -82,6 +82,10 @@ class Study:
     """A dataset, and what each method made of it."""
 
     def __init__(self, job: Job) -> None:
+        if job.options.get("multi"):
+            raise MetaFoodError(
+                "this notebook is for one dish in a photo; run meals.ipynb, which lies beside it"
+            )
         options, self.job, self.settings = _options(job), job, job.settings
         self.limits, self.seed = self.settings.read(ReportSettings), options.seed
         self.methods = {method.name: method for method in find_methods(["all", *job.methods], self.settings)}
