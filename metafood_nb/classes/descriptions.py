@@ -218,6 +218,7 @@ def describe_labels(
     hint = grounding.cuisine.name if cuisine or lexicon else ""
 
     terms, used, familiar = [], list(grounding.matches), 0
+    uses = Counter(match.entry for match in used)
     for row, (label, name, match) in enumerate(zip(labels, prompt_names(labels), used, strict=True)):
         names = name_terms(row, name, label.aliases, templates, hint)
         if label.description:
@@ -228,7 +229,7 @@ def describe_labels(
             used[row] = Match(label.name, None, 0, "the lexicon is turned off")
         elif dish := match.entry:
             familiar += (is_familiar := _is_familiar(name, dish))
-            if not (match.qualifier or label.aliases or grounding.dishes[load_graph().leader(dish)] > 1):
+            if not (match.qualifier or label.aliases or uses[dish] > 1):
                 names = [Term(row, NAME, 1, (dish, KNOWN if is_familiar else NAME))]
             terms += names + dish_terms(row, match, variety_shares(dish, grounding, options))
         else:

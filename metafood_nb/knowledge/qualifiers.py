@@ -84,6 +84,7 @@ def _reworded(text: str) -> str:
 def _besides(words: Sequence[_Word], kept: Sequence[_Word], dish: Dish) -> list[_Word]:
     """The words that are not the dish's name. An alias such as "chicken biryani" can hold some of them."""
     name, found = tokens(dish.name), {word.canonical for word in kept}
+    name = found if found == tokens(dish.known) else name
     variety = (
         {word.canonical for word in kept if word.role not in ("vague", *_SIDES)} - name - LINKS
         if name < found
