@@ -96,7 +96,7 @@ book:
 
 format:
   html:
-    theme: cosmo
+    theme: [cosmo, theme.scss]
     mainfont: system-ui, sans-serif
     number-sections: false
     toc: true

@@ -45,6 +45,9 @@ def main() -> None:
         for path, page in pages.items()
         for fault in faults_of(path, page, anchors)
     ]
+    for sheet in book.rglob("*.css"):
+        remote = re.findall(r"""(?:@import\s*|url\()["']?((?:https?:)?//[^"')]+)""", sheet.read_text("utf-8"))
+        faults += [f"{sheet.relative_to(book)}: loads {url} from the network" for url in remote]
     print(*faults, f"{len(pages)} pages, {len(faults)} faults", sep="\n")
     sys.exit(bool(faults) or not pages)
 

@@ -64,6 +64,12 @@ def test_the_check_finds_each_fault(tmp_path, html, fault):
     assert result.returncode == bool(fault) and (fault or "0 faults") in result.stdout
 
 
+def test_the_check_finds_a_font_that_a_style_sheet_fetches(tmp_path):
+    (tmp_path / "index.html").write_text("<main></main>")
+    (tmp_path / "theme.css").write_text('@import"https://fonts.example/a";')
+    assert "from the network" in run("check_book.py", ".", folder=tmp_path).stdout
+
+
 def saved_slider(name):
     cells = json.loads((ROOT / "nbs" / f"{name}.ipynb").read_text(encoding="utf-8"))["cells"]
     outputs = (output.get("data", {}) for cell in cells for output in cell.get("outputs", []))
