@@ -14,8 +14,8 @@ from torch import Tensor
 
 # %% ../../nbs/transport/inverse.ipynb #a50c17f8
 def entropic_cost(
-    plan: Tensor,  # [n, m]
-    cost: Tensor,  # [n, m]
+    plan: Tensor,  # [N, C]
+    cost: Tensor,  # [N, C]
     smoothing: float,  # ε
 ) -> Tensor:
     """The objective of entropic transport."""
@@ -23,14 +23,14 @@ def entropic_cost(
 
 # %% ../../nbs/transport/inverse.ipynb #00cd7ac4
 def row_plan(
-    logits: Tensor,  # [n, m]
+    logits: Tensor,  # [N, C]
 ) -> Tensor:
-    """The logarithm of the best plan whose rows each carry 1/n, with the columns free."""
+    """The logarithm of the best plan whose rows each carry 1/N, with the columns free."""
     return logits.log_softmax(1) - math.log(len(logits))
 
 # %% ../../nbs/transport/inverse.ipynb #3e4dedf2
 def info_nce(
-    logits: Tensor,  # [n, n], photo by caption; pairs lie on the diagonal
+    logits: Tensor,  # [N, N], photo by caption; pairs lie on the diagonal
 ) -> Tensor:
     """CLIP's symmetric contrastive loss."""
     pairs = torch.arange(len(logits), device=logits.device)
@@ -38,15 +38,15 @@ def info_nce(
 
 # %% ../../nbs/transport/inverse.ipynb #f339f20b
 def plan_divergence(
-    target: Tensor,  # [n, m]
-    log_plan: Tensor,  # [n, m], of the same total mass
+    target: Tensor,  # [N, C]
+    log_plan: Tensor,  # [N, C], of the same total mass
 ) -> Tensor:
     """KL(target ‖ plan), in which an entry that the target leaves empty counts for nothing."""
     return torch.where(target > 0, target * (target.log() - log_plan), 0).sum()
 
 
 def bilevel_loss(
-    logits: Tensor,  # [n, n]
+    logits: Tensor,  # [N, N]
 ) -> Tensor:
     """How far the row plan and the column plan lie from the diagonal."""
     diagonal = torch.eye(len(logits)).to(logits) / len(logits)
