@@ -1,6 +1,6 @@
 """Fit the constants of auto, and check them on sets that were left out.
 
-    python benchmarks/auto_fit.py FOLDER DATASET... [--steps 300] [--leave-out] [--ablate] [--workers 2]
+    python benchmarks/auto_fit.py FOLDER DATASET... [--steps 120] [--leave-out] [--ablate] [--workers 2]
 
 Every fit descends through the rounds from the round numbers in START, never from the shipped values. The
 first uses all the data, and its values are printed for settings.ini. --leave-out refits without each set,
@@ -30,7 +30,7 @@ from metafood_nb.settings import load_settings
 
 SHIPPED = load_settings().read(AutoSettings)
 START = {
-    "join_weight": 10,
+    "join_weight": 8,
     "resemble_weight": 10,
     "joined_text_weight": 0.7,
     "prototype_weight": 30,
@@ -69,15 +69,15 @@ FOR_GAIN = {
     "long-tail": Kind(1, 2.5, 2, 4),
     "few-dishes": Kind(1, 2.5, 2, 6),
     "one-dish": Kind(1, 2.5, 8, 20),
-    "small": Kind(1.5, 2.5, 8, 16),
+    "small": Kind(2, 2.5, 8, 16),
     "tiny": Kind(0.3, 0, 3, 6),
     "few-shot": Kind(1, 0.5, 1, 4),
 }
 FOR_SAFETY = {
     "balanced": Kind(1, 0, 1, 1),
-    "later rival": Kind(0.55, 0, 4, 20),
-    "rare": Kind(0.5, 0, 3, 24),
-    "shifted": Kind(1.1, 0, 1, 6),
+    "later rival": Kind(1.1, 0, 5, 24),
+    "rare": Kind(1.5, 0, 6, 36),
+    "shifted": Kind(0.8, 0, 1, 5),
     "untaught": Kind(0.3, 0, 2, 12),
     "nameless": Kind(0.2, 0, 1, 8),
 }
@@ -247,7 +247,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("datasets", type=Path, nargs="+")
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=120)
     parser.add_argument("--leave-out", action="store_true")
     parser.add_argument("--ablate", action="store_true")
     parser.add_argument("--workers", type=int, default=1)
@@ -263,9 +263,11 @@ def main() -> None:
         ({}, name, args.steps) for name in names
     ]
     with multiprocessing.get_context("fork").Pool(args.workers) as pool:
-        results = pool.starmap(run, jobs, chunksize=1)
+        pending = [pool.apply_async(run, job) for job in jobs]
+        fitted = pending[0].get()[0]
+        print("[auto]", *(f"{name} = {getattr(fitted, name):g}" for name in START), "", sep="\n", flush=True)
+        results = [job.get() for job in pending]
 
-    print("[auto]", *(f"{name} = {getattr(results[0][0], name):g}" for name in START), "", sep="\n")
     rows = {"shipped": [score(cell, SHIPPED) for cell in CELLS["scoring"]]}
     rows |= {name: cells for name, (_, cells) in zip(variants, results, strict=False)}
     if names:

@@ -1,16 +1,24 @@
 """What users stored with each release still opens. `stored/write.py` wrote the folders."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+import torch.nn.functional as F
 
 from metafood_nb import Recognizer, evaluate
+from metafood_nb.auto.mixture import AutoSettings
+from metafood_nb.auto.model import fit_auto, predict_auto
+from metafood_nb.encoders.embeddings import Embeddings
 from metafood_nb.encoders.encoder import Encoder
 from metafood_nb.encoders.files import read_embeddings
 from metafood_nb.inputs.photos import find_photos
+from metafood_nb.recognition.saving import read_saved
+from metafood_nb.settings import load_settings
 
 STORED = Path(__file__).parent / "stored" / "0.1"
 MODEL = {"backbone": "local-dir:backbone", "precision": "exact"}
@@ -35,6 +43,22 @@ def test_a_recognizer_answers_as_it_did_and_saves_again(name):
         np.testing.assert_allclose(now["confidence"], pd.to_numeric(then["confidence"]), atol=1e-3)
     loaded.save("again")
     pd.testing.assert_frame_equal(Recognizer.load("again").predict("photos").to_frame(), now)
+
+
+def test_an_auto_fit_answers_new_photos_as_todays_model_would_whatever_its_settings_were():
+    file = Path("recognizers/auto/recognizer.json")
+    record = json.loads(file.read_text(encoding="utf-8"))
+    record["settings"]["auto"]["rounds"] = "1"
+    file.write_text(json.dumps(record), encoding="utf-8")
+    loaded, today = read_saved(file.parent)[0], load_settings().read(AutoSettings)
+    assert loaded.settings.read(AutoSettings) == today
+
+    photos, text = loaded.state["reference.photos"], (loaded.classes.embeddings, loaded.logit_scale)
+    new = F.normalize(photos + 0.1 * torch.randn(photos.shape, generator=torch.Generator().manual_seed(0)))
+    odds = loaded.own_odds(Embeddings(photos, []))[0]
+    states = loaded.state, fit_auto(photos, *text, None, today, odds=odds)[1]
+    migrated, fresh = (predict_auto(new, *text, state, today).probabilities for state in states)
+    torch.testing.assert_close(migrated, fresh, atol=1e-3, rtol=0)
 
 
 def test_an_iota_fit_on_one_photo_regains_zero_shots_confidence():

@@ -42,6 +42,7 @@ class AutoSettings:
     crowding_weight: float
     presence_weight: float
     own_weight: float
+    unlisted_weight: float
     unlisted_share: float
 
     def __post_init__(self) -> None:

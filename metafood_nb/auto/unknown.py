@@ -76,7 +76,5 @@ def shared_odds(odds: Tensor, allies: Tensor, theirs: Tensor, own_weight: float)
 def doubt_odds(odds: Tensor, allies: Tensor, shared: Tensor, share: Tensor, settings: AutoSettings) -> Tensor:
     """[N] a sceptic's log-odds of unknown, from each photo's own odds and its shared ones."""
     closeness = allies.sum(1)
-    in_group = (
-        shared + closeness / (settings.own_weight + closeness) * (share / settings.unlisted_share).log1p()
-    )
-    return in_group.maximum(odds - closeness)
+    suspicion = settings.unlisted_weight * (share / settings.unlisted_share).clamp(max=1)
+    return (shared + suspicion * closeness / (settings.own_weight + closeness)).maximum(odds - closeness)

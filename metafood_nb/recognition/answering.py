@@ -72,7 +72,7 @@ class Classifier:
     support: Embeddings | None = None
     state: dict[str, Tensor] | None = None
 
-    def _unknown_odds(self, photos: Embeddings) -> tuple[Tensor, Tensor]:
+    def own_odds(self, photos: Embeddings) -> tuple[Tensor, Tensor]:
         """Each photo's own log-odds of unknown, and its alternative; both [N]."""
         odds = torch.full((len(photos.images),), LISTED).masked_fill(~photos.readable, torch.nan)
         alternatives, background = torch.full((len(odds),), -1), self.background
@@ -128,7 +128,7 @@ class Classifier:
         known = torch.full((len(images),), -1)
         if self.support:
             known = known_classes(photos, self.support, options.same_photo_cosine)
-        odds, alternatives = self._unknown_odds(photos)
+        odds, alternatives = self.own_odds(photos)
         unknown, doubts, cautious = odds.sigmoid(), odds.sigmoid(), torch.ones(len(images))
         threshold = self.settings.read(UnknownSettings).threshold
         no_food = unknown > threshold

@@ -79,18 +79,16 @@ def write_saved(folder: Path, classifier: Classifier, record: dict[str, Any]) ->
         earlier.unlink()
 
 
-def _voted_again(
-    state: dict[str, Tensor], classes: Classes, scale: float, settings: Settings
-) -> dict[str, Tensor]:
-    """Today's state of auto, from format 1's."""
+def _voted_again(old: Classifier, state: dict[str, Tensor]) -> Classifier:
+    """A classifier with today's state of auto, from format 1's."""
     parts = ("photos", "looks", "labels", "centre", "whitening", "twin_distance")
-    reference, options = (
-        Reference(*(state[f"teachers.{part}"] for part in parts)),
-        settings.read(AutoSettings),
+    reference, classes = Reference(*(state[f"teachers.{part}"] for part in parts)), old.classes
+    odds = old.own_odds(Embeddings(reference.photos, []))[0][len(reference.labels) :]
+    options = old.settings.read(AutoSettings)
+    state = fit_reference(
+        reference, classes.embeddings, old.logit_scale, options, classes.log_priors, odds, state["answers"]
     )
-    return fit_reference(
-        reference, classes.embeddings, scale, options, classes.log_priors, earlier=state["answers"]
-    )
+    return dataclasses.replace(old, state=state)
 
 
 def _rebuilt(record: dict[str, Any], tensors: dict[str, Tensor]) -> Classifier:
@@ -116,13 +114,12 @@ def _rebuilt(record: dict[str, Any], tensors: dict[str, Tensor]) -> Classifier:
         fitted, priors = not state["prototypes"].equal(classes.embeddings), classes.log_priors
         state["scale"] = torch.tensor(1 / float(saved["iota"]["temperature"]) if fitted else scale)
         state["offsets"] = torch.zeros(len(labels)) if fitted or priors is None else priors
-    if record["format"] == 1 and record["method"] == "auto":
-        state = _voted_again(state, classes, scale, settings)
     background = Background(**group("background"), names=record.get("background_names", ()))
     support = Embeddings(given["images"], [], labels=given["classes"]) if given else None
     # Only a built-in name: `module:function` in a file from elsewhere would run code.
     method = method_table(settings)[record["method"]]
-    return Classifier(classes, background, scale, method, settings, support, state)
+    classifier = Classifier(classes, background, scale, method, settings, support, state)
+    return _voted_again(classifier, state) if record["format"] == 1 and method.name == "auto" else classifier
 
 
 def read_saved(folder: Path) -> tuple[Classifier, dict[str, Any]]:

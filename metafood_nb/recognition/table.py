@@ -6,28 +6,30 @@
 __all__ = ['answer_table']
 
 # %% ../../nbs/recognition/table.ipynb #7bfd8908
-import itertools
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..classes.background import UnknownSettings
+from ..classes.background import Background, UnknownSettings
 from ..corrections.table import carried_name
 from ..encoders.embeddings import Embeddings
 from .answering import Answers, AnswerSettings, Classifier
 
 # %% ../../nbs/recognition/table.ipynb #29e1987f
+def _other_than_listed(background: Background | None, row: int) -> str:
+    if background is None or not background.food[row]:
+        return "not food"
+    return f"not on the list; perhaps {background.names[row]}" if background.names else "not on the list"
+
+
 def _statuses(photos: Embeddings, answers: Answers, classifier: Classifier) -> tuple[Any, Any]:
     """Each photo's status and reason, as two arrays of text."""
     threshold = classifier.settings.read(UnknownSettings).threshold
     least = classifier.settings.read(AnswerSettings).unsure_below
-    found = classifier.background
-    kinds = zip(found.food.tolist(), found.names or itertools.repeat(""), strict=False) if found else ()
-    others = [
-        f"not on the list{name and f'; perhaps {name}'}" if food else "not food" for food, name in kinds
-    ]
-    other = np.array([*others, ""], dtype=object)[answers.alternatives.numpy()]
+    rows, places = answers.alternatives.unique(return_inverse=True)
+    others = [_other_than_listed(classifier.background, row) for row in rows.tolist()]
+    other = np.array(others, dtype=object)[places.numpy()]
     errors = np.array([photos.errors.get(row, "") for row in range(len(photos.paths))], dtype=object)
     cases = [
         (~photos.readable, "unreadable", errors),
