@@ -151,7 +151,7 @@ def test_every_kind_of_input_gives_the_same_answers(
         (("--out", "twice.csv"), "dishes", "--overwrite"),
         (("--support", "typo.csv", "--out", "./typo.csv", "--overwrite"), "dishes", "also an input"),
         (("--out", "twice.csv/a.csv"), "dishes", "not a folder"),
-        (("--load", "a", "--save", "a"), "dishes", "cannot be added to"),
+        (("--load", "a", "--save", "a"), "dishes", "cannot load"),
         (("--labels", "soup " * 100), "dishes", "too long"),
         (("--colour",), "dishes", "--help"),
     ],

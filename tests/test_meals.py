@@ -12,13 +12,14 @@ import torch
 from scipy import ndimage
 from torch.nn.functional import normalize
 
-from metafood_nb import Embeddings, MetaFoodError, Recognizer, evaluate
+from metafood_nb import Embeddings, MetaFoodError, Recognizer, evaluate, export
 from metafood_nb.classes.background import Background
 from metafood_nb.classes.classes import Classes
 from metafood_nb.classes.scenery import Scenery
 from metafood_nb.encoders.towers import Towers
 from metafood_nb.encoders.windows import pack_windows, window_masks
 from metafood_nb.inputs.labels import Label
+from metafood_nb.inputs.meals import read_meals
 from metafood_nb.meals.maps import Examples, MapSettings, Menu, learn_lesson, look_evidence, stand_out
 from metafood_nb.meals.regions import boxes_of, main_part
 from metafood_nb.methods import find_method
@@ -275,6 +276,58 @@ def test_the_commands_evaluate_and_report(tiny_siglip, dataset, metafood, tmp_pa
     for wrong in (["evaluate", dataset, "--shots", 1], ["report", dataset, tmp_path]):
         code, _, errors = metafood(*wrong, *flags)
         assert code == 2 and "--multi" in errors
+
+
+def test_a_fitted_recognizer_takes_more_examples_and_another_menu(options, dish_folders, tmp_path):
+    def given(recognizer, photo):
+        frame = recognizer.predict(dish_folders / photo).to_frame()
+        return sorted(frame["correct_label"][frame["correct_label"] != ""])
+
+    def corrections(photo, dishes):
+        rows = {"path": str(dish_folders / photo), "correct_label": dishes}
+        return pd.DataFrame(rows).assign(**dict.fromkeys(BOX, np.nan))
+
+    recognizer = Recognizer(DISHES, **options).fit(
+        dish_folders, corrections("pesto/0.jpg", ["pesto", "çorba"])
+    )
+    recognizer.fit(support=corrections("pesto/1.jpg", ["borscht", "kimchi"]), add=True).save(
+        tmp_path / "saved"
+    )
+    loaded = Recognizer.load(tmp_path / "saved")
+    assert (given(loaded, "pesto/0.jpg"), given(loaded, "pesto/1.jpg")) == (
+        ["pesto", "çorba"],
+        ["borscht", "kimchi"],
+    )
+    today = loaded.with_labels(["kimchi", "borscht"])
+    assert (given(today, "pesto/0.jpg"), given(today, "pesto/1.jpg")) == ([], ["borscht", "kimchi"])
+    assert set(today.predict(dish_folders).to_frame()["label"]) <= {"kimchi", "borscht"}
+    assert given(loaded.fit(support=corrections("pesto/1.jpg", ["pesto"]), add=True), "pesto/1.jpg") == [
+        "pesto"
+    ]
+
+
+def test_meals_are_kept_counted_and_exported(options, dish_folders, tmp_path):
+    recognizer = Recognizer(DISHES, unsure_below=0, **options)
+    first = recognizer.predict(dish_folders / "pesto").to_frame()
+    first.loc[0, "correct_label"] = "none"
+    added = pd.DataFrame([{"path": first["path"][0], "correct_label": "kimchi"}])
+    pd.concat([first, added]).to_csv(tmp_path / "first.csv", index=False)
+    both = recognizer.predict(dish_folders, keep=tmp_path / "first.csv")
+    frame = both.to_frame()
+    pd.testing.assert_frame_equal(frame[: len(first)], first)
+    assert frame["path"][len(first) + 1 :].nunique() == 8
+    assert both.summary(depth=0)["dishes"].sum() == len(frame) - 1
+    boxed = frame.query("status == 'ok' and correct_label != 'none'")
+    for layout in ("yolo", "coco"):
+        servings = [
+            each
+            for own in read_meals(export(both, layout, tmp_path / layout)).servings.values()
+            for each in own
+        ]
+        assert sorted(each.label for each in servings) == sorted(boxed["label"])
+        assert np.sum([each.box for each in servings], 0) == pytest.approx(
+            boxed[BOX].sum().tolist(), abs=0.02
+        )
 
 
 def test_what_cannot_be_done_is_refused(options, tiny_backbone, dish_folders):

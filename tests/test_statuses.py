@@ -38,7 +38,7 @@ def listing(names, method="auto"):
 def answered(classifier, images):
     photos = Embeddings(images, [f"{row}.jpg" for row in range(len(images))])
     answers = classifier.answer(photos, torch.device("cpu"))
-    return answer_table(photos, answers, classifier)[0], dataclasses.replace(classifier, state=answers.state)
+    return answer_table(photos, answers, classifier), dataclasses.replace(classifier, state=answers.state)
 
 
 def table(classifier, images):

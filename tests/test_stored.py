@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from metafood_nb import Recognizer, evaluate
+from metafood_nb import Recognizer, evaluate, export, summary
 from metafood_nb.auto.mixture import AutoSettings
 from metafood_nb.auto.model import fit_auto, predict_auto
 from metafood_nb.encoders.embeddings import Embeddings
@@ -92,3 +92,15 @@ def test_an_answer_table_with_a_correction_is_support():
     table.to_csv("corrected.csv", index=False)
     answers = Recognizer(["borscht", "corba", "pesto"], **MODEL).predict("photos", "corrected.csv").to_frame()
     assert answers.loc[0, ["label", "confidence"]].tolist() == ["corba", 1]
+
+
+def test_an_answer_table_is_kept_counted_and_exported():
+    table = pd.read_csv("recognizers/auto.csv", dtype=str, keep_default_na=False)
+    table.loc[0, "correct_label"] = "corba"
+    table[:10].to_csv("corrected.csv", index=False)
+    result = Recognizer.load("recognizers/auto").predict("photos", keep="corrected.csv")
+    now = pd.read_csv(result.save("kept.csv"), dtype=str, keep_default_na=False)
+    pd.testing.assert_frame_equal(now.loc[:9, table.columns], table[:10])
+    assert now["path"].tolist() == table["path"].tolist()
+    assert summary("corrected.csv")["photos"].sum() == 10
+    assert (export("corrected.csv", "imagefolder", "set", confirmed=True) / "corba/0.png").is_file()

@@ -131,7 +131,7 @@ def test_a_rerun_shows_every_kind_of_correction_and_can_go_round_again(first_day
     correct("answers.csv", typed | {"P2/day01/IMG_0.jpg": "new: pasto", "P2/day01/IMG_1.jpg": "yes"})
     confirmed = read("answers.csv")[4]["label"]
     _, notices = classify("diary", "--support", "answers.csv", "--out", "second.csv")
-    assert "Corrections add to the list: pasto" in notices
+    assert "Added to the list: pasto" in notices
     second = read("second.csv")
     assert [(row["label"], row["status"], row["correct_label"]) for row in second[:5]] == [
         ("borscht", "ok", "borscht"),
@@ -331,6 +331,31 @@ def test_a_table_that_was_rearranged_and_retyped_counts_the_same():
     assert summary(table, depth=0).to_numpy().tolist() == expected
     table.loc[1, ["label", "status"]] = ["SOUP ", "OK"]
     assert summary(table.iloc[::-1, ::-1].rename(columns=str.title), depth=0).to_numpy().tolist() == expected
+
+
+def test_without_a_list_a_correction_may_be_any_name_of_any_dish():
+    from metafood_nb.knowledge.graph import dish_columns, load_graph
+
+    shown, other = (load_graph().by_id[name] for name in ("thai/pad-thai", "turkish/cig-kofte"))
+    cells = ["", "ผัดไทย", "thai/pad-thai", "Çiğ köfte", "cig kofte", "grandma's stew"]
+    table = pd.DataFrame({"path": PATHS, "label": shown.known, "status": "ok", **dish_columns(shown)})
+    counts = summary(table.assign(correct_label=cells), depth=0)
+    assert {row.label: (row.dish_id, row.photos) for row in counts.itertuples()} == {
+        shown.known: (shown.id, 3),
+        other.known: (other.id, 2),
+        "grandma's stew": ("", 1),
+    }
+
+
+def test_a_corrected_table_is_a_dataset(first_day, metafood, tiny_backbone):
+    cells = {
+        "P1/day01/IMG_0.jpg": "new: borscht",
+        "P1/day01/IMG_1.jpg": "none",
+        "P2/day01/IMG_0.jpg": "borscht",
+    }
+    correct("answers.csv", cells | {"P2/day01/IMG_2.jpg": "Pesto"})
+    result = json.loads(metafood("evaluate", "answers.csv", "--backbone", tiny_backbone, "--json")[1])
+    assert (result["photos"], result["classes"]) == (3, 2)
 
 
 def test_a_sheet_and_a_column_of_ones_own_can_be_named(tmp_path, metafood):

@@ -21,6 +21,15 @@ def _variance(photos: Tensor) -> Tensor:
     return (photos - photos.mean(0)).square().sum(1).mean()
 
 
+def _whitening(centred: Tensor, shrinkage: float) -> Tensor:
+    identity = torch.eye(centred.shape[1]).to(centred)
+    # Dividing by the variance first keeps the factorisation stable when the photos barely differ.
+    scatter = centred.T @ centred / _variance(centred).clamp(min=1e-12)
+    factor = torch.linalg.cholesky(scatter + shrinkage * identity)
+    whitening: Tensor = torch.linalg.solve_triangular(factor, identity, upper=False).T
+    return whitening
+
+
 def _repeats_earlier_photo(photos: Tensor, duplicate_distance: Tensor) -> Tensor:
     centred = photos - photos.mean(0)
     return torch.cat(
@@ -62,11 +71,9 @@ def choose_reference(
     photos = photos[~repeated]
 
     centre = photos.mean(0)
-    centred, identity = photos - centre, torch.eye(len(centre)).to(photos)
-    # Dividing by the variance first keeps the factorisation stable when the photos barely differ.
-    scatter = centred.T @ centred / _variance(photos).clamp(min=1e-12)
-    factor = torch.linalg.cholesky(scatter + shrinkage * identity)
-    whitening = torch.linalg.solve_triangular(factor, identity, upper=False).T
+    centred = photos - centre
+    # One photo has no spread to whiten, and a single feature spares it most of the work of a batch.
+    whitening = _whitening(centred, shrinkage) if len(photos) > 1 else torch.zeros_like(centred.T)
     features, labels = F.normalize(centred @ whitening), labels[kept].long()
     reference = Reference(photos, features, labels, centre, whitening, duplicate_distance)
     return reference, rows[~repeated[len(kept) :]]

@@ -6,6 +6,7 @@
 __all__ = ['Classes']
 
 # %% ../../nbs/classes/classes.ipynb #caf20ad9
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,6 +38,11 @@ class Classes:
     grounding: Grounding | None = None  # what the lexicon knows of the list, whatever the prompts say
     hierarchy: Hierarchy | None = None  # which of the lexicon's classes are kinds of which
     cuisines: Tensor | None = None  # [C, G], how each of them is shared among the cuisines
+
+    @functools.cached_property
+    def headings(self) -> list[str]:
+        """The further columns that the labels bring."""
+        return list(dict.fromkeys(heading for label in self.labels for heading in label.extra))
 
     def guesses(self, log_probabilities: Tensor, count: int, least: float) -> tuple[Tensor, Tensor]:
         """Each photo's `count` best classes and their confidences. Only a hierarchy heeds `least`."""

@@ -22,7 +22,7 @@ from .dishes import dish_directions, shipped_file
 from .hierarchy import Hierarchy
 from ..encoders.encoder import PromptEncoder
 from ..inputs.labels import Label, label_key
-from ..knowledge.graph import load_graph
+from ..knowledge.graph import dish_columns, load_graph
 from ..knowledge.index import Match
 from ..knowledge.lexicon import Dish, dishes_of, load_lexicon, resolve_cuisine, with_parents
 from ..settings import Settings
@@ -60,12 +60,7 @@ def _labels(shown: Sequence[Dish], dishes: Sequence[Dish]) -> list[Label]:
             if uses[label_key(entry.known)] == 1
             else f"{entry.known} ({entry.home or 'general'})",
             tuple(dict.fromkeys(name for each in load_graph().entries[dish] for name in each.names[:2])),
-            extra={
-                "dish_id": dish.id,
-                "english": entry.english,
-                "native": entry.native or entry.name,
-                "cuisine": entry.home,
-            },
+            extra=dish_columns(entry),
         )
         for entry, dish in zip(shown, dishes, strict=True)
     ]

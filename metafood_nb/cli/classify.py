@@ -82,7 +82,7 @@ def _stream(recognizer: Recognizer) -> None:
             sys.stdout.buffer.flush()
 
 # %% ../../nbs/cli/classify.ipynb #02ff6829
-LOADED_OPTIONS = {"backbone", "device", "unsure_below", "unknown_above"}
+LOADED_OPTIONS = {"labels", "sheet", "label_column", "backbone", "device", "unsure_below", "unknown_above"}
 
 
 def classify(
@@ -106,24 +106,21 @@ def classify(
     _check_outputs([*out, *(_counts_file(out) if summary else ())], inputs, keep, overwrite)
     if save:
         check_save_folder(save, overwrite=overwrite)
-    if load and save:
-        raise MetaFoodError(
-            "a saved recognizer cannot be added to; fit a new one on all the photos, without --load"
-        )
     if load and (fixed := sorted(options.keys() - LOADED_OPTIONS)):
         raise MetaFoodError(f"a saved recognizer has its own {fixed[0]}; leave that option out, or --load")
     recognizer = Recognizer.load(load, **options) if load else Recognizer(**options)
     if list(photos) == ["-"] and load and not (out or summary or keep or save):
-        return _stream(recognizer)
+        return _stream(recognizer.fit(support=support, add=True) if support else recognizer)
     paths = [path for name in photos for path in (_input_paths() if name == "-" else [name])]
     if not save:
         return _deliver(recognizer.predict(paths, support, keep=keep), out, summary, overwrite)
-    try:
-        result = recognizer.fit_predict(paths if photos else None, support, keep=keep)
-    except NothingLearnedError as failure:
-        _deliver(failure.predictions, out, summary, overwrite)
-        raise
-    if photos or out or summary:
-        _deliver(result, out, summary, overwrite)
+    if photos or support or keep:
+        try:
+            result = recognizer.fit_predict(paths if photos else None, support, keep=keep, add=bool(load))
+        except NothingLearnedError as failure:
+            _deliver(failure.predictions, out, summary, overwrite)
+            raise
+        if photos or out or summary:
+            _deliver(result, out, summary, overwrite)
     recognizer.save(save, overwrite=overwrite)  # last, so that its failure costs no answers
     return log.info("Saved the recognizer in %s", save)

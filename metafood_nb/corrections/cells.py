@@ -21,6 +21,8 @@ from .table import STATUSES, AnswerTable, carried_name
 from ..errors import MetaFoodError
 from ..inputs.labels import Label, label_key
 from ..inputs.tables import column_key
+from ..knowledge.graph import dish_columns, load_graph
+from ..knowledge.matching import ground
 
 # %% ../../nbs/corrections/cells.ipynb #ec1a60cf
 NONE, NOT_FOOD = "none", "not food"
@@ -32,6 +34,7 @@ _WORDS |= dict.fromkeys(["not_food", "no_food", "non_food", "nonfood", "notfood"
 _SILENT = {"x", "n", "no", "false", "wrong", "unsure", "not_sure", "unreadable", "n_a", "na", "nan", "null"}
 _CODE_HEADING = re.compile(r"code|(^|_)(id|no|nr|number|key|sku|plu)($|_)")
 _MIN_LETTERS_FOR_A_SLIP = 5
+_SAME_NAME = 98  # a match with this score differs only in spelling
 
 
 def _code_key(text: str) -> str:
@@ -75,10 +78,23 @@ class _Menu:
                 return None
             if word := _WORDS.get(column_key(text)):
                 return word
-            found = self._codes.get(_code_key(text)) or [self._unlisted(text)]
+            found = self._codes.get(_code_key(text)) or self._in_lexicon(text) or [self._unlisted(text)]
+        elif len(found) > 1:
+            found = self._in_lexicon(text) or found
         if len(found) > 1:
             raise MetaFoodError(f"{text!r} could be {found[0].name!r} or {found[1].name!r}; write the name")
         return found[0]
+
+    def _in_lexicon(self, text: str) -> list[Label]:
+        if not any({"dish_id", "native"} <= label.extra.keys() for label in self.labels):  # there was a list
+            return []
+        if (entry := load_graph().by_id.get(text)) is None:
+            [match] = ground([text]).matches
+            if not match.entry or match.qualifier or match.score < _SAME_NAME:
+                return []
+            entry = match.entry
+        columns = dish_columns(entry := load_graph().leader(entry))
+        return self._codes.setdefault(_code_key(columns["dish_id"]), [Label(entry.known, extra=columns)])[:1]
 
     def _unlisted(self, text: str) -> Label:
         if declared := re.fullmatch(r"(?is)new\s*:\s*(\S.*)", text):
@@ -145,10 +161,8 @@ def as_corrected(table: AnswerTable, labels: Sequence[Label] = ()) -> pd.DataFra
     corrections, listed = read_corrections(table, dishes), {label_key(dish.name): dish for dish in dishes}
     frame = pd.DataFrame({name: table.text(name) for name in ("path", "status", "label")})
     frame["status"] = frame["status"].str.casefold() if "status" in table.frame else "ok"
-    frame["label"] = frame["label"].map(
-        {name: listed[label_key(name)].name for name in {*frame["label"]} - {""}}
-    )
-    frame["label"], frame["confirmed"] = frame["label"].fillna("").astype(str), frame.index.isin(corrections)
+    spellings = {name: listed[label_key(name)].name if name else "" for name in set(frame["label"])}
+    frame["label"], frame["confirmed"] = frame["label"].map(spellings), frame.index.isin(corrections)
     if corrections:
         frame.loc[list(corrections), ["status", "label"]] = [
             ["ok", said.name] if isinstance(said, Label) else [said, ""] for said in corrections.values()
@@ -163,6 +177,9 @@ def as_corrected(table: AnswerTable, labels: Sequence[Label] = ()) -> pd.DataFra
     for fault, rows in faults.items():
         if rows.any():
             raise table.mistake(rows.idxmax(), fault)
-    extras = {dish.name: {carried_name(key): cell for key, cell in dish.extra.items()} for dish in dishes}
-    carried = pd.DataFrame.from_dict(extras, orient="index").reindex(frame["label"]).fillna("")
+    dishes += [said for said in corrections.values() if isinstance(said, Label)]
+    extras = {
+        dish.name: {carried_name(key): cell for key, cell in dish.extra.items()} for dish in dishes[::-1]
+    }
+    carried = pd.DataFrame.from_dict(extras, "index", dtype=object).reindex(frame["label"]).fillna("")
     return frame.join(carried.set_axis(frame.index))

@@ -114,6 +114,8 @@ def open_dataset(source: Any, options: Options, choice: TableChoice | None = Non
     preset = find_preset(source, load_settings(options.settings))
     if "datasets" in sys.modules and isinstance(source, sys.modules["datasets"].Dataset | dict):
         whole = _from_hugging_face(source, options, choice, "the dataset")
+    elif isinstance(source, LabelledPhotos):
+        whole = source
     elif not isinstance(source, str | os.PathLike):
         raise MetaFoodError(f"cannot read a dataset from a {type(source).__name__}; give a path or a name")
     elif preset:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MapSettings', 'Menu', 'blocks', 'stand_out', 'text_logits', 'window_centres', 'food_maps', 'Lesson', 'look_evidence',
-           'label_maps', 'votes_of', 'Examples', 'example_maps', 'learn_lesson']
+           'label_maps', 'votes_of', 'Examples', 'example_maps', 'with_specimens', 'learn_lesson']
 
 # %% ../../nbs/meals/maps.ipynb #c70572aa
 from collections.abc import Iterator
@@ -189,6 +189,19 @@ def _specimens(windows: Windows, votes: Tensor, centre: Tensor) -> tuple[Tensor,
     return sums, masses[rows, dishes], dishes, rows
 
 # %% ../../nbs/meals/maps.ipynb #924b5b11
+def with_specimens(lesson: Lesson, examples: Examples, menu: Menu, settings: MapSettings) -> Lesson:
+    """A lesson with the specimens of some more examples."""
+    found, weight = [(lesson.sums, lesson.masses, lesson.dishes, lesson.owners)], settings.example_weight
+    for row in range(len(examples.images)):
+        votes = votes_of(example_maps(examples, row, menu, settings)[None])
+        windows = stand_out(examples.windows[row, None], settings)
+        sums, masses, places, rows = _specimens(windows, votes, lesson.centre)
+        dishes = examples.dishes[examples.owners == row][places]
+        found.append((weight * sums, weight * masses, dishes, rows + len(lesson.photos) + row))
+    teachers = torch.cat([lesson.photos, 0 * examples.images])  # an example teaches even its twins
+    return Lesson(teachers, lesson.centre, lesson.bias, *map(torch.cat, zip(*found, strict=True)))
+
+
 def learn_lesson(
     images: Tensor,  # [N, d]
     packed: Tensor,  # their windows, on any device
@@ -204,15 +217,9 @@ def learn_lesson(
     centre, bias = _centre_and_bias(
         torch.cat([images, shown[0]]), torch.cat([packed, shown[1]]), menu, settings
     )
-    given = [(images[:0], bias[:0], chosen[:0], chosen[:0])]
-    for row in range(len(shown[0])):
-        assert examples
-        votes = votes_of(example_maps(examples, row, menu, settings)[None])
-        sums, masses, places, rows = _specimens(stand_out(shown[1][row, None], settings), votes, centre)
-        weight, dishes = settings.example_weight, examples.dishes[examples.owners == row][places]
-        given.append((weight * sums, weight * masses, dishes, rows + len(images) + row))
-    teachers = torch.cat([images, 0 * shown[0]])  # an example teaches even its twins
-    lesson = Lesson(teachers, centre, bias, *map(torch.cat, zip(*given, strict=True)))
+    lesson = Lesson(images, centre, bias, images[:0], bias[:0], chosen[:0], chosen[:0])
+    lesson = with_specimens(lesson, examples, menu, settings) if examples else lesson
+    teachers, given = lesson.photos, [(lesson.sums, lesson.masses, lesson.dishes, lesson.owners)]
     for _ in range(settings.rounds):
         found = list(given)
         for block in blocks(len(images), menu.dishes.numel()):

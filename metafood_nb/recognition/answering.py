@@ -6,6 +6,7 @@
 __all__ = ['BLOCK_PHOTOS', 'AnswerSettings', 'Answers', 'Classifier']
 
 # %% ../../nbs/recognition/answering.ipynb #1c7f8bb6
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -27,6 +28,13 @@ from ..settings import Settings
 BLOCK_PHOTOS = 1024
 
 # %% ../../nbs/recognition/answering.ipynb #8307a69c
+def _on_the_menu(log_probabilities: Tensor, served: Tensor, weight: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Log-probabilities among the served classes, the probability of the others, and the best of those."""
+    listed, others = (log_probabilities.masked_fill(mask, -torch.inf) for mask in (~served, served))
+    odds = others.logsumexp(1) + floored_log(torch.tensor(weight)) - listed.logsumexp(1)
+    return listed.log_softmax(1), odds.sigmoid(), others.argmax(1)
+
+
 def _blocks(mask: Tensor) -> Sequence[Tensor]:
     return mask.nonzero()[:, 0].split(BLOCK_PHOTOS) if mask.any() else ()
 
@@ -39,6 +47,7 @@ class AnswerSettings:
     unsure_below: float
     guesses: int
     same_photo_cosine: float
+    off_menu_weight: float
     max_batch_cells: int
     max_whole_batch_cells: int
 
@@ -55,7 +64,7 @@ class Answers:
     )
     unknown_scores: Tensor  # [N]
     doubts: Tensor  # [N] a sceptic's unknown score
-    alternatives: Tensor  # [N] the row of the background that the photo shows, if it is unknown
+    alternatives: Tensor  # [N] what an unknown photo shows: a row of the background, or past those a class
     known: Tensor  # [N] the class that the user gave
     state: dict[str, Tensor] | None  # what the batch taught
 
@@ -72,14 +81,19 @@ class Classifier:
     support: Embeddings | None = None
     state: dict[str, Tensor] | None = None
 
+    @functools.cached_property
+    def _vouched_background(self) -> Background | None:
+        if self.background is None or self.support is None:
+            return self.background
+        classes, scale = self.classes.embeddings, self.logit_scale
+        return vouched_for(self.background, self.support.images, classes, scale, self.settings)
+
     def own_odds(self, photos: Embeddings) -> tuple[Tensor, Tensor]:
         """Each photo's own log-odds of unknown, and its alternative; both [N]."""
         odds = torch.full((len(photos.images),), LISTED).masked_fill(~photos.readable, torch.nan)
-        alternatives, background = torch.full((len(odds),), -1), self.background
+        alternatives, background = torch.full((len(odds),), -1), self._vouched_background
         if background is not None:
             classes, scale = self.classes.embeddings, self.logit_scale
-            if self.support:
-                background = vouched_for(background, self.support.images, classes, scale, self.settings)
             for rows in _blocks(photos.readable):
                 odds[rows], alternatives[rows] = unknown_odds(
                     photos.images[rows], classes, background, scale, self.settings, self.classes.log_priors
@@ -114,6 +128,11 @@ class Classifier:
             return eligible.nonzero()[:, 0]
         return distinct_sample(images, most, eligible)
 
+    @property
+    def served(self) -> Tensor | None:
+        """[C] mask of the classes on the menu, if a fit has been narrowed."""
+        return (self.state or {}).get("served")
+
     def answer(self, photos: Embeddings, device: torch.device, *, in_full: bool = False) -> Answers:
         """Each photo's best guesses; `in_full` also keeps its probability of every class."""
         options, images, count = (
@@ -121,13 +140,15 @@ class Classifier:
             photos.images,
             len(self.classes.embeddings),
         )
-        shape = (len(images), min(max(1, options.guesses), count))
+        served = self.served
+        shape = (len(images), min(max(1, options.guesses), count if served is None else int(served.sum())))
         guesses, confidences = torch.full(shape, -1), torch.full(shape, torch.nan)
         everything = torch.zeros(len(images), count if in_full else 0)
 
         known = torch.full((len(images),), -1)
         if self.support:
             known = known_classes(photos, self.support, options.same_photo_cosine)
+            known = known if served is None else known.where(served[known], -1)
         odds, alternatives = self.own_odds(photos)
         unknown, doubts, cautious = odds.sigmoid(), odds.sigmoid(), torch.ones(len(images))
         threshold = self.settings.read(UnknownSettings).threshold
@@ -136,14 +157,21 @@ class Classifier:
             no_food &= ~self.background.food[alternatives]
 
         def record(rows: Tensor, solution: Solution) -> None:
-            best = self.classes.guesses(solution.log_probabilities, shape[1], options.unsure_below)
+            logits = solution.log_probabilities
+            if served is not None:
+                logits, off_menu, rivals = _on_the_menu(logits.cpu(), served, options.off_menu_weight)
+            best = self.classes.guesses(logits, shape[1], options.unsure_below)
             guesses[rows], confidences[rows] = (part.cpu() for part in best)
-            everything[rows] = solution.log_probabilities[:, : everything.shape[1]].cpu()
+            everything[rows] = logits[:, : everything.shape[1]].cpu()
             if checks := solution.checks:
                 if self.classes.hierarchy is None:  # there, a class's own varieties would count against it
                     cautious[rows] = checks.cautious.cpu()
                 for scores, revised in ((unknown, checks.unknown), (doubts, checks.doubt)):
                     scores[rows] = scores[rows].where(no_food[rows], revised.sigmoid().cpu())
+            if served is not None and self.background is not None:
+                is_rival = off_menu > unknown[rows]
+                alternatives[rows[is_rival]] = len(self.background.food) + rivals[is_rival]
+                unknown[rows] = unknown[rows].maximum(off_menu)
 
         pending, taught = photos.readable & (known < 0), self
         if self.method.transductive and self.state is None:

@@ -18,6 +18,7 @@ from ..classes.background import Background, load_background
 from ..classes.classes import Classes
 from ..classes.dishes import shipped_file
 from ..classes.maker import ClassMaker
+from ..corrections.support import corrected_photos, find_corrections
 from ..encoders.embeddings import Embeddings
 from ..encoders.encoder import Encoder
 from ..encoders.files import is_embedding_file, read_embeddings
@@ -72,6 +73,10 @@ class Experiment:
             file = dataset.checked() if isinstance(dataset, Embeddings) else read_embeddings(dataset)
             self._source, names, class_names = _labelled_rows(file, options, self.name)
         else:
+            is_path = isinstance(dataset, str | os.PathLike) and not options.split
+            if is_path and (answers := find_corrections(dataset, tables)):
+                listed = [] if options.labels is None else read_label_list(options.labels, options, tables)
+                dataset = corrected_photos(answers, listed)
             labelled = open_dataset(dataset, options, tables)
             place = labelled.place
             self._source, names, class_names = labelled.photos, labelled.labels, labelled.class_names

@@ -6,6 +6,8 @@
 __all__ = ['log', 'SAVED_OPTIONS', 'Recognizer']
 
 # %% ../../nbs/recognition/recognizer.ipynb #0b712a1b
+import copy
+import itertools
 import logging
 import threading
 from collections.abc import Sequence
@@ -14,20 +16,26 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..classes.maker import ClassMaker
+from ..corrections.support import Support, example_dishes, read_sources
 from ..corrections.table import TableSource, read_answers
 from ..encoders.embeddings import Embeddings, Origin
 from ..encoders.encoder import Encoder
 from ..encoders.sources import backbone_for, open_photos
 from ..errors import MetaFoodError, NothingLearnedError
-from ..inputs.labels import Label, LabelSource, class_indices, read_labels
+from ..inputs.labels import Label, LabelList, LabelSource, class_indices, label_key, read_labels
+from ..inputs.meals import Meals
+from ..inputs.menus import without_bullet
 from ..inputs.options import Options, PathSource, Precision
 from ..inputs.photos import Photo
 from ..inputs.tables import TableChoice
 from ..methods import MethodSource, find_method, require_support
 from .answering import Classifier
 from .label_list import announce, read_label_list
+from .meal_examples import encode_examples
+from .meal_refitting import refit_meals
 from .meals import answer_meals, require_meal_method
-from .review import Review, Support, example_dishes, read_sources
+from .refitting import can_learn_more, merged_labels, narrowed, refit
+from .review import Review
 from .saving import check_save_folder, read_saved, write_saved
 from .support import encode_support
 from .table import answer_table
@@ -36,9 +44,15 @@ from ..settings import Settings, SettingsSource, load_settings
 from ..views.predictions import Predictions
 
 log = logging.getLogger(__name__)
+_PICKLED = ("settings", "tables", "labels", "method", "_fitted", "_closed")
 SAVED_OPTIONS = ("cuisine", "template", "lexicon", "precision", "multi")
 
 # %% ../../nbs/recognition/recognizer.ipynb #9854debf
+def _unlisted(names: Sequence[str], labels: Sequence[Label]) -> list[str]:
+    listed = {label_key(label.name) for label in labels} if names else set()
+    return [name for name in names if listed.isdisjoint(map(label_key, (name, without_bullet(name))))]
+
+
 def _with_thresholds(settings: Settings, unsure_below: float | None, unknown_above: float | None) -> Settings:
     if unsure_below is not None:
         require_range("`unsure_below=`", unsure_below, 0, 1)
@@ -105,11 +119,12 @@ class Recognizer:
         self._encoders = {backbone: Encoder.of(backbone, self.options)}
         self._unfitted: dict[str, Classifier] = {}  # by backbone
         self._fitted: Classifier | None = None
+        self._closed = False  # whether the list must stay as it is, whatever the support names
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            state = {name: vars(self)[name] for name in ("settings", "tables", "labels", "method", "_fitted")}
+            state = {name: vars(self)[name] for name in _PICKLED}
             origin = self._encoder_for([]).origin if self._fitted else None
             return state | {"options": replace(self.options, labels=self.labels), "origin": origin}
 
@@ -136,29 +151,70 @@ class Recognizer:
             return self._run(source, support, keep, self._fitted)[0]
 
     def fit_predict(
-        self, photos: Any, support: Support | None = None, *, keep: TableSource | None = None
+        self,
+        photos: Any,
+        support: Support | None = None,
+        *,
+        keep: TableSource | None = None,
+        add: bool = False,
     ) -> Predictions:
-        """`predict`, keeping what the batch and the support taught in place of any earlier fit."""
+        """`predict`, keeping what the batch and the support taught; `add` is as in `fit`."""
         if self.method.resume is None:
             raise MetaFoodError(f"{self.method.name} has nothing to keep; use auto, iota or iota-empirical")
         if photos is None and support is None and keep is None:
             raise MetaFoodError("give photos, support or both to learn from")
         source = [] if photos is None else open_photos(photos)
         with self._lock:
-            predictions, encoder, taught = self._run(source, support, keep, None)
+            predictions, encoder, taught = self._run(
+                source, support, keep, self._fitted if add else None, add
+            )
             if taught.state is None:
-                raise NothingLearnedError(
-                    "no photo shows a listed dish, so there is nothing to learn; check the labels",
-                    predictions,
-                )
+                message = "no photo shows a listed dish, so there is nothing to learn; check the labels"
+                raise NothingLearnedError(message, predictions)
             self.options, self._fitted = replace(self.options, backbone=encoder.backbone), taught
             self._encoders = {encoder.backbone: encoder}
         return predictions
 
-    def fit(self, photos: Any = None, support: Support | None = None) -> Self:
-        """Learn from unlabelled photos, from support, or from both; each is given as to `predict`."""
-        self.fit_predict(photos, support)
+    def fit(self, photos: Any = None, support: Support | None = None, *, add: bool = False) -> Self:
+        """Learn from unlabelled photos, from support, or from both.
+
+        Args:
+            photos: As for `predict`. By default none.
+            support: Likewise.
+            add: Add to what an earlier fit learned. By default this fit replaces it.
+        """
+        self.fit_predict(photos, support, add=add)
         return self
+
+    def with_labels(self, labels: LabelSource) -> Self:
+        """A recognizer for other dishes, such as today's menu, that knows what this one has learned of them.
+
+        Args:
+            labels: The whole new list. A dish that was listed before keeps its description and columns,
+                unless it is given new ones.
+        """
+        with self._lock:
+            other = copy.copy(self)
+            other._encoders, other._lock, other._closed = dict(self._encoders), self._lock, True
+            other.labels = read_label_list(labels, self.options, self.tables)
+            fitted, given = self._fitted, {label_key(label.name) for label in other.labels}
+            has_list = fitted.classes.log_priors is None if fitted else True
+            earlier = (fitted.classes.labels if fitted else self.labels or ()) if has_list else ()
+            every = merged_labels(earlier, other.labels)
+            other.labels[:] = [label for label in every if label_key(label.name) in given]
+            if fitted is None:
+                return other
+            if earlier and (new := every[len(earlier) :]):
+                log.warning("New to this recognizer: %s", ", ".join(label.name for label in new))
+            if [(each.aliases, each.description) for each in every] == [
+                (each.aliases, each.description) for each in earlier
+            ]:
+                fitted = replace(fitted, classes=replace(fitted.classes, labels=every))
+            else:
+                encoder = self._encoder_for([])
+                fitted = other._refit(fitted, other._classifier_for(encoder, every), encoder)
+            other._fitted = narrowed(fitted, given)
+        return other
 
     def save(self, folder: PathSource, *, overwrite: bool = False) -> Self:
         """Write this fitted recognizer to a folder. An earlier one is replaced only with `overwrite`."""
@@ -174,6 +230,9 @@ class Recognizer:
         cls,
         folder: PathSource,
         *,
+        labels: LabelSource | None = None,
+        sheet: str | None = None,
+        label_column: str | None = None,
         backbone: str | None = None,
         device: str | None = None,
         unsure_below: float | None = None,
@@ -183,6 +242,9 @@ class Recognizer:
 
         Args:
             folder: Where it was saved.
+            labels: Other dishes, as for `with_labels`. By default those that it was saved with.
+            sheet: The sheet to read in a workbook. By default the only one that fits.
+            label_column: The column of dishes in a table. By default found by name.
             backbone: Where the same weights are now. By default where they were.
             device: cpu, cuda or mps. By default the fastest there is.
             unsure_below: From 0 to 1, in place of the saved threshold.
@@ -195,13 +257,13 @@ class Recognizer:
         )
         record.setdefault("multi", False)  # release 0.1 had no such option
         options = {name: record[name] for name in SAVED_OPTIONS}
-        options["backbone"] = backbone or origin.backbone
+        options |= {"backbone": backbone or origin.backbone, "sheet": sheet, "label_column": label_column}
         loaded = cls(
             fitted.classes.labels, method=fitted.method.name, device=device, settings=settings, **options
         )
         loaded._encoder_for([]).check(origin, f"the recognizer in {folder}")
         loaded._fitted = replace(fitted, settings=settings)
-        return loaded
+        return loaded if labels is None else loaded.with_labels(labels)
 
     def _run(
         self,
@@ -209,50 +271,87 @@ class Recognizer:
         support: Support | None,
         keep: TableSource | None,
         fitted: Classifier | None,
+        add: bool = False,  # the photos are to join those of `fitted`
     ) -> tuple[Predictions, Encoder, Classifier]:
-        if support is not None:
-            require_support(self.method)
-        multi = self.options.multi
-        sources = read_sources(support, self.tables, [label.name for label in self.labels or ()], multi=multi)
-        kept = None if keep is None else read_answers(keep, self.tables)
-        self.tables.check_used()
-        encoder, labels, is_first = self._encoder_for(source), self.labels, not (fitted or self._unfitted)
-        if not (fitted or labels) and (names := example_dishes(sources)):
-            log.info("Without `labels=`, the dishes are those of the examples")
-            labels = read_labels(names, self.settings)
-        if multi:
-            encoder.require_windows()
-        classifier = fitted or self._classifier_for(encoder, labels)
-        has_list = classifier.classes.log_priors is None
-        review = Review(
-            source, classifier.classes.labels, sources, kept, multi, open_list=has_list and not fitted
+        encoder, multi, is_first = (
+            self._encoder_for(source),
+            self.options.multi,
+            not (fitted or self._unfitted),
         )
-        if review.added:
-            classifier = self._classifier_for(encoder, [*classifier.classes.labels, *review.added.values()])
-        labelled = review.support if self.method.uses_support and not multi else None
-        meals = review.meals if self.method.uses_support else None
-        names = [label.name for label in classifier.classes.labels] if labelled else []
+        # Kept rows stay whatever the method; they teach only one that can learn.
+        learns = self.method.uses_support and (not fitted or can_learn_more(fitted) or support is not None)
+        review, menu, labels = self._review(source, support, keep, fitted, is_open=learns or not fitted)
+        labelled, meals = (review.support if not multi else None, review.meals) if learns else (None, None)
+        names = [label.name for label in menu.classes.labels] if labelled else []
         numbers = class_indices(labelled.labels, names, "the support") if labelled else []  # before the wait
         if labels and is_first:
-            announce(labels, self.options, None if review.added else classifier.classes.grounding)
-        photos = encoder.embed(review.batch(with_earlier=self.method.transductive and not fitted))
-        if fitted and (labelled or meals):
-            raise MetaFoodError("a fitted recognizer takes no more support; fit it again with all of it")
+            announce(labels, self.options, None if review.added else menu.classes.grounding)
+        photos = encoder.embed(review.batch(with_earlier=self.method.transductive and (add or not fitted)))
         if labelled:
-            classifier = replace(
-                classifier, support=encode_support(labelled.photos, numbers, encoder, photos)
-            )
+            menu = replace(menu, support=encode_support(labelled.photos, numbers, encoder, photos))
+        classifier = fitted or menu
+        if fitted and (add or labelled or meals or review.added):
+            classifier, meals = self._refit(fitted, menu, encoder, photos, meals, add), None
         if multi:
             frame, taught = answer_meals(photos, classifier, meals, encoder)
         else:
             answers = classifier.answer(photos, encoder.device)
             frame, taught = (
-                answer_table(photos, answers, classifier)[0],
+                answer_table(photos, answers, classifier),
                 replace(classifier, state=answers.state),
             )
         frame, shown = review.finish(frame)
-        predictions = Predictions(frame, shown, classifier.classes.labels if has_list else (), self.settings)
-        return predictions, encoder, taught
+        listed = menu.classes.labels if menu.classes.log_priors is None else ()
+        return Predictions(frame, shown, listed, self.settings), encoder, taught
+
+    def _review(
+        self,
+        source: list[Photo] | Embeddings,
+        support: Support | None,
+        keep: TableSource | None,
+        fitted: Classifier | None,
+        is_open: bool,
+    ) -> tuple[Review, Classifier, LabelList | None]:
+        """What the user has said, the unfitted classifier for all the dishes, and the list that was given."""
+        if support is not None:
+            require_support(self.method)
+        encoder, labels, multi = self._encoder_for(source), self.labels, self.options.multi
+        dishes = [] if support is None else [label.name for label in labels or ()]
+        sources = read_sources(support, self.tables, dishes, multi=multi)
+        kept = None if keep is None else read_answers(keep, self.tables)
+        self.tables.check_used()
+        if not (fitted or labels) and (names := example_dishes(sources)):
+            log.info("Without `labels=`, the dishes are those of the examples")
+            labels = read_labels(names, self.settings)
+        if multi:
+            encoder.require_windows()
+        menu = replace(fitted, support=None, state=None) if fitted else self._classifier_for(encoder, labels)
+        listed, is_open = (
+            menu.classes.labels,
+            is_open and menu.classes.log_priors is None and not self._closed,
+        )
+        if fitted and fitted.served is not None:
+            listed, is_open = list(itertools.compress(listed, fitted.served.tolist())), False
+        shown = _unlisted(example_dishes(sources), listed) if fitted and is_open else []
+        review = Review(source, listed, sources, kept, multi, is_open, {name: Label(name) for name in shown})
+        if review.added:
+            menu = self._classifier_for(encoder, [*listed, *review.added.values()])
+        return review, menu, labels
+
+    def _refit(
+        self,
+        fitted: Classifier,
+        menu: Classifier,
+        encoder: Encoder,
+        photos: Embeddings | None = None,
+        meals: Meals | None = None,
+        add: bool = False,
+    ) -> Classifier:
+        batch = photos.images[photos.readable] if photos and add else None
+        if self.options.multi:
+            given = encode_examples(meals, menu, encoder, photos) if meals and photos else None
+            return refit_meals(fitted, menu, encoder, given, batch)
+        return refit(fitted, menu, encoder.device, batch)
 
     def _encoder_for(self, source: list[Photo] | Embeddings) -> Encoder:
         if (backbone := backbone_for(source, self.options.backbone)) not in self._encoders:

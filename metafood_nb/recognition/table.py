@@ -6,30 +6,46 @@
 __all__ = ['answer_table']
 
 # %% ../../nbs/recognition/table.ipynb #7bfd8908
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from torch import Tensor
 
-from ..classes.background import Background, UnknownSettings
+from ..classes.background import UnknownSettings
 from ..corrections.table import carried_name
 from ..encoders.embeddings import Embeddings
 from .answering import Answers, AnswerSettings, Classifier
 
 # %% ../../nbs/recognition/table.ipynb #29e1987f
-def _other_than_listed(background: Background | None, row: int) -> str:
-    if background is None or not background.food[row]:
-        return "not food"
-    return f"not on the list; perhaps {background.names[row]}" if background.names else "not on the list"
+def _texts(numbers: Tensor, text: Callable[[int], str]) -> NDArray[Any]:
+    """The text of each number, made once, and none for -1. One photo must not pay for the whole lexicon."""
+    distinct, places = numbers.unique(return_inverse=True)
+    texts = [text(number) if number >= 0 else "" for number in distinct.tolist()]
+    return np.asarray(np.array(texts, dtype=object)[places.numpy()])
 
 
 def _statuses(photos: Embeddings, answers: Answers, classifier: Classifier) -> tuple[Any, Any]:
     """Each photo's status and reason, as two arrays of text."""
     threshold = classifier.settings.read(UnknownSettings).threshold
     least = classifier.settings.read(AnswerSettings).unsure_below
-    rows, places = answers.alternatives.unique(return_inverse=True)
-    others = [_other_than_listed(classifier.background, row) for row in rows.tolist()]
-    other = np.array(others, dtype=object)[places.numpy()]
+    found = classifier.background
+
+    def alternative(row: int) -> str:
+        if found and row >= len(found.food):
+            return f"not on the list; perhaps {classifier.classes.labels[row - len(found.food)].name}"
+        if found is None or not found.food[row]:
+            return "not food"
+        return (
+            f"not on the list; perhaps {found.names[row]}"
+            if found.names and found.names[row]
+            else "not on the list"
+        )
+
+    other = _texts(answers.alternatives, alternative)
     errors = np.array([photos.errors.get(row, "") for row in range(len(photos.paths))], dtype=object)
     cases = [
         (~photos.readable, "unreadable", errors),
@@ -43,27 +59,27 @@ def _statuses(photos: Embeddings, answers: Answers, classifier: Classifier) -> t
     return np.select(masks, statuses, "ok"), np.select(masks, reasons, "")
 
 # %% ../../nbs/recognition/table.ipynb #ff3a4b35
-def answer_table(
-    photos: Embeddings, answers: Answers, classifier: Classifier
-) -> tuple[pd.DataFrame, list[str]]:
-    """The rows of `classify`, and the names of the columns that come from the label table."""
+def answer_table(photos: Embeddings, answers: Answers, classifier: Classifier) -> pd.DataFrame:
+    """The rows of `classify`."""
     labels = classifier.classes.labels
-    names = np.array([*(label.name for label in labels), ""], dtype=object)  # -1 picks the empty name
-    guesses, confidences = answers.guesses.numpy(), answers.confidences.double().numpy().round(6)
-    unknown = answers.unknown_scores.numpy()
+
+    def name(number: int) -> str:
+        return labels[number].name
+
+    def cell(heading: str, number: int) -> str:
+        return labels[number].extra.get(heading, "")
+
+    guesses, confidences = _texts(answers.guesses, name), answers.confidences.double().numpy().round(6)
     statuses, reasons = _statuses(photos, answers, classifier)
-    columns: dict[str, Any] = {"path": photos.paths, "label": names[guesses[:, 0]]}
+    columns: dict[str, Any] = {"path": photos.paths, "label": guesses[:, 0]}
     columns["confidence"] = confidences[:, 0]
     columns["status"] = statuses
     for place in range(1, guesses.shape[1]):
-        columns[f"label_{place + 1}"] = names[guesses[:, place]]
+        columns[f"label_{place + 1}"] = guesses[:, place]
         columns[f"confidence_{place + 1}"] = confidences[:, place]
-    columns["unknown_score"] = unknown.astype(float).round(6)
+    columns["unknown_score"] = answers.unknown_scores.double().numpy().round(6)
     columns["reason"] = reasons
-    columns["correct_label"] = names[answers.known.numpy()]
-
-    carried = {}
-    for heading in dict.fromkeys(heading for label in labels for heading in label.extra):
-        values = np.array([*(label.extra.get(heading, "") for label in labels), ""], dtype=object)
-        carried[carried_name(heading)] = values[guesses[:, 0]]
-    return pd.DataFrame(columns | carried), list(carried)
+    columns["correct_label"] = _texts(answers.known, name)
+    for heading in classifier.classes.headings:
+        columns[carried_name(heading)] = _texts(answers.guesses[:, 0], functools.partial(cell, heading))
+    return pd.DataFrame(columns)

@@ -24,11 +24,12 @@ from PIL import ExifTags, Image
 from .._atomic import atomic_path
 from ..corrections.cells import as_corrected
 from ..corrections.finding import locate, path_parts
-from ..corrections.table import BOX, AnswerTable, TableSource, read_answers, read_with_labels
+from ..corrections.table import AnswerTable, TableSource, read_answers, read_with_labels
 from ..errors import MetaFoodError
 from ..inputs.decoding import PhotoLimits, UnreadablePhotoError, decode, read_content
 from ..inputs.labels import LabelSource
 from ..inputs.options import PathSource
+from ..inputs.photo_tables import BOX_COLUMNS
 from ..inputs.photos import Photo, find_photos
 from ..inputs.tables import TableChoice
 from ..settings import load_settings
@@ -117,7 +118,7 @@ def _write_yolo(rows: pd.DataFrame, names: list[str], root: Path) -> None:
     for file, dishes in rows.groupby("file"):
         lines = (
             f"{names.index(label)} {(x0 + x1) / 2:.6f} {(y0 + y1) / 2:.6f} {x1 - x0:.6f} {y1 - y0:.6f}\n"
-            for label, x0, y0, x1, y1 in dishes[["label", *BOX]].to_numpy().tolist()
+            for label, x0, y0, x1, y1 in dishes[["label", *BOX_COLUMNS]].to_numpy().tolist()
         )
         _write(root / _yolo_labels(str(file)), "".join(lines).encode())
     description = {"train": "images/train", "val": "images/train", "names": dict(enumerate(names))}
@@ -132,7 +133,9 @@ def _write_coco(rows: pd.DataFrame, names: list[str], root: Path) -> None:
         image = images.setdefault(
             row["file"], {"id": len(images) + 1, "file_name": Path(row["file"]).name, **size}
         )
-        x0, y0, x1, y1 = (row[edge] * side for edge, side in zip(BOX, [*size.values()] * 2, strict=True))
+        x0, y0, x1, y1 = (
+            row[edge] * side for edge, side in zip(BOX_COLUMNS, [*size.values()] * 2, strict=True)
+        )
         box = [round(value, 2) for value in (x0, y0, x1 - x0, y1 - y0)]
         ids = {"id": number, "image_id": image["id"], "category_id": names.index(row["label"]) + 1}
         annotations.append(ids | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0})
@@ -147,11 +150,11 @@ def _write_coco(rows: pd.DataFrame, names: list[str], root: Path) -> None:
 
 
 def _with_boxes(table: AnswerTable, rows: pd.DataFrame) -> pd.DataFrame:
-    boxes = table.frame.loc[rows.index, BOX]
+    boxes = table.frame.loc[rows.index, BOX_COLUMNS]
     if (bare := boxes.isna().all(axis=1)).any():
         log.warning("Left out %d dishes that have no box, such as row %s", bare.sum(), bare.idxmax())
     boxes = boxes[~bare].apply(pd.to_numeric, errors="coerce")
-    x0, y0, x1, y1 = (boxes[edge] for edge in BOX)
+    x0, y0, x1, y1 = (boxes[edge] for edge in BOX_COLUMNS)
     if (wrong := ~((x0 >= 0) & (x0 < x1) & (x1 <= 1) & (y0 >= 0) & (y0 < y1) & (y1 <= 1))).any():
         raise table.mistake(wrong.idxmax(), "a box needs 0 ≤ x0 < x1 ≤ 1 and 0 ≤ y0 < y1 ≤ 1")
     return rows[~bare].join(boxes)

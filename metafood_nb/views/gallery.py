@@ -23,10 +23,11 @@ from markupsafe import Markup
 
 from ..corrections.cells import known_dishes, read_corrections
 from ..corrections.finding import checksum, path_parts, shared_folders
-from ..corrections.table import BOX, AnswerTable, carried_name
+from ..corrections.table import AnswerTable, carried_name
 from ..errors import MetaFoodError
 from ..inputs.decoding import PhotoLimits
 from ..inputs.labels import Label
+from ..inputs.photo_tables import BOX_COLUMNS
 from ..inputs.photos import Photo
 from ..inputs.tables import FORMULA_START
 from ..settings import DATA, Settings, SettingsSource, load_settings
@@ -61,7 +62,7 @@ def _rows(table: AnswerTable, lines: Sequence[list[str]], labels: Sequence[Label
                 for rank in ranks
                 if row[f"label{rank}"]
             ],
-            "box": [row[side] for side in BOX] if all(map(row.get, BOX)) else None,
+            "box": [row[side] for side in BOX_COLUMNS] if all(map(row.get, BOX_COLUMNS)) else None,
             "facts": {name: row[name] for name in further if row[name]},
         }
         for row, cells, meaning in zip(texts.to_dict("records"), lines, _meanings(table, labels), strict=True)
