@@ -141,7 +141,10 @@ def test_a_locked_cache_is_waited_for_once(lock, fresh_cache, monkeypatch, caplo
     assert Cache().get(b"early") == b"1"
 
 
-def test_a_second_job_converts_and_a_damaged_conversion_is_not_used(encoder, photos, reference, fresh_cache):
+def test_a_second_job_converts_and_a_damaged_conversion_is_not_used(
+    encoder, photos, reference, fresh_cache, monkeypatch
+):
+    monkeypatch.delattr(torch.jit, "trace", raising=False)  # as in PyTorch 2.16
     encoder().encode_photos(photos[:3])
     assert not list(fresh_cache.rglob("tower.bin"))
     encoder().encode_photos(photos[:6])

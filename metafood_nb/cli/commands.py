@@ -185,7 +185,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     if argv is None:  # our own process: sweeping the objects of imports would be a fifth of a short run
         gc.set_threshold(500_000)
-        atexit.register(gc.freeze)
+        # Triton, which a CUDA build of PyTorch may load, would report its unswept objects as leaks.
+        atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
         _buffer_output()
     notices, package_log = logging.StreamHandler(), logging.getLogger("metafood_nb")
     notices.addFilter(_for_the_shell)

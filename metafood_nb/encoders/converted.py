@@ -71,7 +71,9 @@ class ConvertedTower:
         return True
 
     def _refusal(self, dtype: torch.dtype) -> bytes:
-        return key_of("not convertible", self.key, str(dtype), import_openvino().__version__)
+        return key_of(
+            "not convertible", self.key, str(dtype), import_openvino().__version__, torch.__version__
+        )
 
     def refused(self, dtype: torch.dtype) -> bool:
         """Whether converting has been tried, and failed."""
@@ -97,11 +99,12 @@ class ConvertedTower:
                 torch.no_grad(),
             ):  # tracing warns of every shape check
                 source = approximate(tower) if approximate else tower
-                # The tracer's own check would take longer than all the rest.
-                traced = torch.jit.trace(source, example, check_trace=False)
                 # OpenVINO drops the transposes around eight-bit layers only if every shape is fixed.
-                shape = [len(probe) if approximate else -1, *probe.shape[1:]]
-                model = import_openvino().convert_model(traced, example_input=example, input=shape)
+                free = None if approximate else ({0: torch.export.Dim.DYNAMIC},)
+                model = import_openvino().convert_model(
+                    torch.export.export(source, (example,), dynamic_shapes=free)
+                )
+                model.reshape([len(probe) if approximate else -1, *probe.shape[1:]])
                 self._compile(model, dtype)
                 # A batch of another size shows whether the trace fixed it.
                 cosines = (self(probe[:-1]) * tower(example[:-1])).sum(dim=-1).reshape(len(probe) - 1, -1)
