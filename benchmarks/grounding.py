@@ -7,13 +7,14 @@ spelled like its dish's own name counts as right. Every other match needs a verd
 grounding_verdicts.csv, which is model-labelled; a match without one is counted as unjudged. A variety
 matched to its family, with the difference kept as a qualifier, is right.
 
-The last test needs no verdicts: it hides some dishes and asks for them, to see how often the matcher then
-answers with a differently named dish.
+The last test needs no verdicts: it hides some entries that no link points to and asks for them, to see how
+often the matcher then answers with a differently named dish.
 """
 
 import argparse
 import csv
 import random
+import string
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -51,7 +52,9 @@ def verdict_of(match: Match[Dish], verdicts: dict[tuple[str, str], str]) -> str:
     if match.entry is None:
         return "unmatched"
     own = {spelling_key(normalise(name)) for name in (match.entry.name, match.entry.native)}
-    default = "right" if spelling_key(normalise(display_name(match.query))) in own else "unjudged"
+    typed = normalise(display_name(match.query))
+    spellings = {spelling_key(text) for text in (typed, typed.lstrip(string.digits))}
+    default = "right" if spellings & own else "unjudged"
     return verdicts.get((match.query, match.entry.id), default)
 
 
@@ -91,7 +94,8 @@ def score_foodkb(lists: dict[str, list[str]], source: str) -> None:
 
 def score_hidden_dishes() -> None:
     rng, dishes = random.Random(0), load_lexicon()
-    hidden = set(rng.sample(dishes, HIDDEN_DISHES))
+    linked = {link for dish in dishes for link in (dish.same, *dish.kinds)}
+    hidden = set(rng.sample([dish for dish in dishes if dish.id not in linked], HIDDEN_DISHES))
     vocabulary = DishWords(tuple(dish for dish in dishes if dish not in hidden))
     counts: Counter[str] = Counter()
     for cuisine in sorted({dish.cuisines[0] for dish in hidden}):

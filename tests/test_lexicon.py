@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from metafood_nb.errors import MetaFoodError, MetaFoodWarning
+from metafood_nb.knowledge.graph import DishGraph
 from metafood_nb.knowledge.lexicon import (
     LEXICON_FOLDER,
     LEXICON_HEADER,
@@ -65,6 +66,13 @@ def test_the_graph_has_no_dangling_id_and_no_cycle():
     } - leaders == set()
     assert [dish.id for dish in by_id.values() if dish.same and dish.kinds] == []  # its leader has them
     graphlib.TopologicalSorter({dish.id: dish.kinds for dish in by_id.values()}).prepare()
+
+
+@pytest.mark.parametrize("links", ["thai/gone|", "|thai/gone"])
+def test_a_dangling_link_is_refused_by_its_entry(tmp_path, links):
+    (tmp_path / "thai.psv").write_text(f"{LEXICON_HEADER}\nKhao||||rice|white||{links}|3\n", encoding="utf-8")
+    with pytest.raises(MetaFoodError, match="thai/khao links to thai/gone"):
+        DishGraph(load_lexicon(tmp_path))
 
 
 def test_every_dish_has_a_fame_and_an_english_name_of_its_own():

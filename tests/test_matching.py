@@ -243,11 +243,53 @@ def test_shipped_dishes_are_found_as_folder_names(cuisine):
         ("arepitas", None, "colombian/arepa"),
         ("kroketjes", "Dutch", "dutch/kroket"),
         ("Chinese fried rice", None, "chinese/chaofan"),
+        ("mutton curry", None, "international/lamb-curry"),
+        ("prawn curry", None, "international/shrimp-curry"),
+        ("mutton curry", "Indian", "indian/mutton-curry"),
+        ("chips", "British", "international/french-fries"),
+        ("crisps", "British", "international/potato-chips"),
+        ("chips", "American", None),
+        ("fries", "American", "international/french-fries"),
+        ("flapjack", "American", None),
+        ("flapjack", "British", "british/flapjack"),
+        ("roll", "American", None),
+        ("Buffalo wings", "British", "american/buffalo-wings"),
+        ("carrot cake", "Singaporean", None),
+        ("vegetable soup", "Nigerian", None),
+        ("torta", "Brazilian", None),
+        ("kofta", "Indian", None),
+        ("lumpia", "Indonesian", "international/fried-spring-roll"),
+        ("larb", "Thai", "lao/laap"),
+        ("elma", "Turkish", "international/apple"),
+        ("kunafa", "Egyptian", "egyptian/konafa"),
+        ("groundnut soup", "Ghanaian", "ghanaian/nkatenkwan"),
+        ("beef patty", "Jamaican", "jamaican/jamaican-patty"),
+        ("dau hu sot", "Vietnamese", "vietnamese/dau-hu-sot-ca"),
+        ("toast", "French", "international/toast"),
+        ("asinan jakarta", "Indonesian", "indonesian/asinan"),
+        ("spaghetti meat sauce", None, "italian/spaghetti-bolognese"),
     ],
 )
 def test_ordinary_names_find_their_dish_or_nothing(label, cuisine, expected):
     [found] = ground([label], cuisine).matches
     assert (found.entry and found.entry.id) == expected
+
+
+def test_a_general_name_means_the_cuisines_own_dish_unless_another_label_names_that():
+    own, general = "colombian/empanadas-colombianas", "international/empanada"
+    assert ids(ground(["empanadas", "bandeja paisa", "ajiaco", "changua"]).matches)[0] == own
+    assert ids(ground(["empanadas", "Colombian empanadas"], "Colombian").matches) == [general, own]
+    assert ids(ground([general], "Colombian").matches) == [general]
+
+
+def test_part_of_a_name_in_another_script_is_not_one_of_two_dishes():
+    [found] = ground(["kari pakora"], "Pakistani").matches
+    assert found.companion is None and ids([found]) != ["indian/khari-biscuit"]
+
+
+def test_a_short_family_name_is_no_dish_among_things():
+    things = ["piano", "tractor", "giraffe", "violin", "bicycle", "lamp", "hammer", "kettle", "camera"]
+    assert ids(ground(["mole", "jam", "pizza", *things]).matches)[:3] == [None, None, "international/pizza"]
 
 
 @pytest.mark.parametrize(

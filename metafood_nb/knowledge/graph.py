@@ -10,6 +10,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from ..errors import MetaFoodError
 from .lexicon import Dish, load_lexicon
 
 # %% ../../nbs/knowledge/graph.ipynb #c8225ceb
@@ -26,6 +27,10 @@ class DishGraph:
 
     def __init__(self, entries: Sequence[Dish]) -> None:
         self.by_id = {entry.id: entry for entry in entries}
+        for entry in entries:
+            for link in filter(None, (entry.same, *entry.kinds)):
+                if link not in self.by_id:
+                    raise MetaFoodError(f"the lexicon's entry {entry.id} links to {link}, which it lacks")
         self.entries: dict[Dish, list[Dish]] = {entry: [entry] for entry in entries if not entry.same}
         self._above = {dish: [self.leader(self.by_id[kind]) for kind in dish.kinds] for dish in self.entries}
         self._below = defaultdict(list)
@@ -47,10 +52,14 @@ class DishGraph:
         """All the dishes under a dish, the nearest first."""
         return _reach(self.leader(entry), self._below)
 
+    def covers(self, general: Dish, entry: Dish) -> bool:
+        """Whether an entry is that dish, or a variety of it."""
+        return self.leader(general) in (self.leader(entry), *self.kinds(entry))
+
     def are_close(self, first: Dish, second: Dish) -> bool:
         """Whether two entries are one dish, or one is a kind of the other, or they are kinds of one dish."""
         a, b = self.leader(first), self.leader(second)
-        return a in (b, *self.kinds(b)) or b in self.kinds(a) or bool({*self._above[a]} & {*self._above[b]})
+        return self.covers(a, b) or self.covers(b, a) or bool({*self._above[a]} & {*self._above[b]})
 
 
 @functools.cache

@@ -83,7 +83,7 @@ def _reworded(text: str) -> str:
 
 def _besides(words: Sequence[_Word], kept: Sequence[_Word], dish: Dish) -> list[_Word]:
     """The words that are not the dish's name. An alias such as "chicken biryani" can hold some of them."""
-    name, found = tokens(dish.name), {word.canonical for word in kept}
+    name, found = tokens(dish.name), frozenset(word.canonical for word in kept)
     name = found if found == tokens(dish.known) else name
     variety = (
         {word.canonical for word in kept if word.role not in ("vague", *_SIDES)} - name - LINKS
@@ -150,7 +150,8 @@ def _spans(words: Sequence[_Word], sides: int) -> Iterator[tuple[int, ...]]:
 
 
 def _is_clipped(hit: Hit) -> bool:
-    return tokens(hit.name) < tokens(hit.dish.name)
+    """Whether the name that was found, in any script, is only a part of the dish's usual name."""
+    return set(map(sound_key, tokens(hit.name))) < set(map(sound_key, tokens(hit.dish.name)))
 
 
 def _stands_alone(word: str, hit: Hit, search: Search) -> bool:
@@ -231,6 +232,15 @@ def _part(words: Sequence[_Word], search: Search) -> Match[Dish] | None:
             best = rank, _qualified(match, _text(_besides(words, kept, hit.dish)), penalty=15)
     return best[1] if best else None
 
+
+def _part_or_variety(words: Sequence[_Word], search: Search) -> Match[Dish] | None:
+    match = _part(words, search)
+    if match and match.entry and not match.entry.home:
+        longer = search.find_longer(_text(words))
+        if longer and longer.entry and search.vocabulary.graph.covers(match.entry, longer.entry):
+            return longer
+    return match
+
 # %% ../../nbs/knowledge/qualifiers.ipynb #633b5293
 def _pair(words: Sequence[_Word], search: Search) -> Match[Dish] | None:
     for cut in range(len(words) - 1, 0, -1):
@@ -293,7 +303,7 @@ def read_label(label: str, search: Search) -> Match[Dish]:
             yield _with_cuisine(part, search)
             yield _pair(part, search)
             if not any(_is_english(rest, search) for _, _, rest in _cuisines_named(part)):
-                yield _part(part, search)
+                yield _part_or_variety(part, search)
             yield _unspaced(_text(part), search)
             yield search.find_longer(_text(part))
 

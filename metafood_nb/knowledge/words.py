@@ -9,7 +9,7 @@ __all__ = ['role_of', 'english_words', 'DishWords', 'load_dish_words']
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from .graph import DishGraph, load_graph
 from .index import NameIndex
@@ -70,11 +70,17 @@ class DishWords:
         return frozenset(word for word, count in counts.items() if count >= _SEVERAL)
 
     @functools.cached_property
-    def _names_by_cuisine(self) -> Mapping[str, list[tuple[str, str]]]:
-        names = defaultdict(list)
-        for dish, name in zip(self.names.entries, self.names.canonical, strict=True):
-            names[dish.cuisines[0]].append((dish.id, name))
-        return names
+    def _rows_by_cuisine(self) -> Mapping[str, list[int]]:
+        rows = defaultdict(list)
+        for row, dish in enumerate(self.names.entries):
+            rows[dish.cuisines[0]].append(row)
+        return rows
+
+    def using(self, words: str, cuisines: Iterable[str]) -> list[tuple[Dish, str]]:
+        """The dishes from some cuisines with a name that holds these words, and that name's number key."""
+        key, keys = f" {number_key(words)} ", self.names.keys(number_key)
+        rows = (row for stem in sorted(cuisines) for row in self._rows_by_cuisine[stem])
+        return [(self.names.entries[row], keys[row]) for row in rows if key in f" {keys[row]} "]
 
     def is_ordinary(self, word: str) -> bool:
         """Whether a canonical word is everyday English."""
@@ -82,11 +88,13 @@ class DishWords:
 
     def is_kind(self, word: str, cuisine: str) -> bool:
         """Whether a canonical word names a family of a cuisine's dishes."""
-        names = self._names_by_cuisine[cuisine]
-        return (
-            len({key for key, name in names if name.startswith(f"{word} ") or name.endswith(f" {word}")})
-            >= _SEVERAL
-        )
+        index, family = self.names, set()
+        for row in self._rows_by_cuisine[cuisine]:
+            dish, name = index.entries[row], index.canonical[row]
+            is_gloss = index.names[row] == dish.known != dish.name  # these often begin with a place
+            if not is_gloss and (name.startswith(f"{word} ") or name.endswith(f" {word}")):
+                family.add(dish)
+        return len(family) >= _SEVERAL
 
 
 @functools.cache
