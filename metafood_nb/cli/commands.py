@@ -187,6 +187,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(500_000)
         # Triton, which a CUDA build of PyTorch may load, would report its unswept objects as leaks.
         atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
+        # Papermill's validator would spend a second building this optional parser, and never use it.
+        sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
         _buffer_output()
     notices, package_log = logging.StreamHandler(), logging.getLogger("metafood_nb")
     notices.addFilter(_for_the_shell)

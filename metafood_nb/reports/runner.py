@@ -20,6 +20,7 @@ import papermill
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
+from papermill.engines import NBClientEngine, papermill_engines
 
 from .._atomic import atomic_path, scratch_folder
 from ..errors import MetaFoodError, first_line
@@ -31,6 +32,8 @@ from ..settings import SettingsSource
 
 log = logging.getLogger(__name__)
 KEPT_NOTE = "; the executed notebook is "
+# Linux's allocator then reuses a freed tensor's memory, where it would hand it back and ask for it again.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**27), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 # %% ../../nbs/reports/runner.ipynb #2156e157
 class _ThisPython(AsyncKernelManager):
@@ -44,6 +47,7 @@ class _ThisPython(AsyncKernelManager):
         command = [sys.executable, "-W", "ignore:IProgress"]  # tqdm misses widgets, which no report needs
         command += ["-Xfrozen_modules=off"]  # or an older ipykernel's debugger complains
         command += ["-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=50"]
+        command += ["--IPKernelApp.exec_lines=import gc; gc.set_threshold(500_000)"]  # for quicker imports
         if sys.stderr.isatty():  # the kernel's errors are passed on to it, so let progress bars show
             command.append("--IPKernelApp.exec_lines=import sys; sys.stderr.isatty = lambda: True")
         return KernelSpec(
@@ -54,6 +58,21 @@ class _ThisPython(AsyncKernelManager):
             language="python",
             metadata={"supported_encryption": "curve"},
         )
+
+
+class _SavingOnce(NBClientEngine):  # type: ignore[misc]
+    """Saves when the run ends or the kernel dies. Papermill would write every figure twice for each cell."""
+
+    @classmethod
+    def execute_managed_notebook(cls, manager: Any, *arguments: Any, **options: Any) -> None:
+        path, manager.output_path = manager.output_path, None
+        try:
+            super().execute_managed_notebook(manager, *arguments, **options)
+        finally:
+            manager.output_path = path
+
+
+papermill_engines.register(__name__, _SavingOnce)
 
 
 def _keep(notebook: Any, template: Path, destination: Path) -> None:
@@ -83,7 +102,7 @@ def run(job: Job) -> Path:
     """Execute a job's notebook. If it fails, it is kept beside the page."""
     template, failed = job.notebook_file, job.out.with_suffix(".failed.ipynb")
     variables = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), RUNNER_VARIABLE: job.comparison}
-    kernel = type("Kernel", (_ThisPython,), {"variables": variables})  # papermill takes a class
+    kernel = type("Kernel", (_ThisPython,), {"variables": _ALLOCATOR | variables})  # papermill takes a class
     log.info("Running the notebook %s", template)
     with scratch_folder(Path(tempfile.gettempdir())) as scratch:
         executed = scratch / EXECUTED_NOTEBOOK
@@ -92,7 +111,7 @@ def run(job: Job) -> Path:
         manner = {"progress_bar": False, "shutdown_kernel": "immediate", "stderr_file": sys.stderr}
         try:
             notebook = papermill.execute_notebook(
-                *paths, job.parameters(), kernel_manager_class=kernel, **manner
+                *paths, job.parameters(), engine_name=__name__, kernel_manager_class=kernel, **manner
             )
         except (papermill.PapermillExecutionError, DeadKernelError) as error:
             _keep(json.loads(executed.read_bytes()), template, failed)
