@@ -229,6 +229,16 @@ def test_one_failure_in_a_comparison_keeps_the_others(comparison, expected, page
     assert outputs[-1].ename == "MetaFoodError"
 
 
+def test_a_kernel_that_dies_leaves_what_it_had_shown(tmp_path):
+    cells = list(map(nbformat.v4.new_code_cell, ["print('so far')", "import os; os._exit(1)"]))
+    metadata = nbformat.read(notebook_path(), 4).metadata
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), tmp_path / "dying.ipynb")
+    with pytest.raises(MetaFoodError, match="process died"):
+        report("unread", tmp_path / "page.html", notebook=tmp_path / "dying.ipynb")
+    kept = nbformat.read(tmp_path / "page.failed.ipynb", 4)
+    assert [output.text for cell in kept.cells for output in cell.outputs] == ["so far\n"]
+
+
 def test_in_chromium_nothing_is_fetched_broken_or_run(page, chromium):
     requests, complaints = [], []
     tab = chromium.new_context(offline=True).new_page()
