@@ -4,7 +4,7 @@
 
 A one-dish set is a folder per class. Its first rows are set beside the answers of plain `classify`, from the
 same embeddings. For `--unlisted`, every third dish of a set of meals with boxes is taken off its list, and we
-see which rows have their centre in those dishes' boxes. `metafood evaluate --multi` scores the meals themselves.
+see which rows are centred in those dishes' boxes. `metafood evaluate --multi` scores the meals themselves.
 """
 
 import argparse
@@ -17,8 +17,8 @@ from metafood_nb.inputs.options import Options
 from metafood_nb.recognition.meal_experiment import MealExperiment
 
 
-def one_dish(folder: Path) -> dict[str, float]:
-    run = MealExperiment(folder, Options(multi=True))
+def one_dish(folder: Path, options: Options) -> dict[str, float]:
+    run = MealExperiment(folder, options)
     truth = [run.class_names[dish] for dish in run.truth["dish"]]
     plain, multi = (
         Recognizer(run.labels, multi=multi).predict(run.data).to_frame() for multi in (False, True)
@@ -30,8 +30,8 @@ def one_dish(folder: Path) -> dict[str, float]:
     }
 
 
-def unlisted(dataset: Path) -> dict[str, float]:
-    run = MealExperiment(dataset, Options(multi=True))
+def unlisted(dataset: Path, options: Options) -> dict[str, float]:
+    run = MealExperiment(dataset, options)
     listed = [label for number, label in enumerate(run.labels) if number % 3 != 1]
     rows = Recognizer(listed, multi=True).predict(run.data).to_frame()
     gone = run.truth[run.truth["dish"] % 3 == 1].reset_index()
@@ -49,10 +49,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--one-dish", nargs="*", type=Path, default=[])
     parser.add_argument("--unlisted", nargs="*", type=Path, default=[])
+    parser.add_argument("--limit", type=int, help="draw this many photos of each set")
     arguments = parser.parse_args()
+    options = Options(multi=True, limit=arguments.limit)
     for measure, paths in ((one_dish, arguments.one_dish), (unlisted, arguments.unlisted)):
         if paths:
-            table = 100 * pd.DataFrame({path.name: measure(path) for path in paths}).T
+            table = 100 * pd.DataFrame({path.name: measure(path, options) for path in paths}).T
             table.loc["mean"] = table.mean()
             print(table.round(1).to_string(), end="\n\n")
 

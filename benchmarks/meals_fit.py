@@ -2,7 +2,7 @@
 
     python benchmarks/meals_fit.py --meals DATASET... --one-dish FOLDER...
 
-Every set is answered as one batch and in batches of six, so that the confidence holds for few photos too.
+Every set is answered as one batch and a photo at a time, so that the confidence holds for both.
 A one-dish set is a folder per class, of which 130 photos are drawn; those sets count for little each,
 since they only keep a second dish from being found where there is none. F1 here ignores the unknown score.
 """
@@ -25,11 +25,11 @@ from metafood_nb.settings import load_settings
 
 FITTED = ("presence_offset", "presence_weight", "batch_offset", "several_offset", "several_weight")
 MAPPING, SHIPPED = load_settings().read(MapSettings), load_settings().read(MealSettings)
-ONE_DISH_WEIGHT, SMALL_BATCH_WEIGHT = 0.02, 0.3
+ONE_DISH_WEIGHT, ALONE_WEIGHT = 0.02, 0.3
 
 
 def gather(path: Path, limit: int | None) -> list[dict]:
-    """What the confidences are made of: for the whole set, and for its small batches."""
+    """What the confidences are made of: for the whole set, and for some photos alone."""
     run = MealExperiment(path, Options(multi=True, limit=limit))
     menu = Menu(
         run.maker.classes().embeddings, load_scenery(run.encoder.encode_prompts), run.data.logit_scale
@@ -37,7 +37,7 @@ def gather(path: Path, limit: int | None) -> list[dict]:
     true = torch.zeros(len(run.photos), len(run.labels))
     true[run.truth["row"].tolist(), run.truth["dish"].tolist()] = 1
     order, views = torch.randperm(len(true), generator=torch.Generator().manual_seed(0)), []
-    for batches in ([order], order[:60].split(6)):
+    for batches in ([order], order[:60].split(1)):
         parts = []
         for rows in batches:
             images, packed = run.data.images[rows], run.data.windows[rows]
@@ -77,7 +77,7 @@ def fit(weighted: list[tuple[float, list[dict]]]) -> torch.Tensor:
             )
             / view["true"].sum()
             for weight, views in weighted
-            for share, view in zip((1, SMALL_BATCH_WEIGHT), views, strict=True)
+            for share, view in zip((1, ALONE_WEIGHT), views, strict=True)
         )
         total.backward()
         return total

@@ -3,7 +3,7 @@
     python benchmarks/meals_speed.py PHOTOS --labels FILE [--precision fast]
 
 Each run starts from a copy of one cache, which holds the converted towers and the prompts but none of the
-photos. The two take turns, and the quickest of each counts. "Again" repeats the command with the photos cached.
+photos. The two take turns, and the quickest of each counts. "Again" is with the photos cached.
 """
 
 import argparse

@@ -2316,6 +2316,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'metafood_nb/views/teaching.py'),
                                             'metafood_nb.views.teaching.slider': ( 'views/teaching.html#slider',
                                                                                    'metafood_nb/views/teaching.py')},
+            'metafood_nb.views.teaching_maps': { 'metafood_nb.views.teaching_maps.draw_map': ( 'views/teaching_maps.html#draw_map',
+                                                                                               'metafood_nb/views/teaching_maps.py')},
             'metafood_nb.views.thumbnails': { 'metafood_nb.views.thumbnails.GallerySettings': ( 'views/thumbnails.html#gallerysettings',
                                                                                                 'metafood_nb/views/thumbnails.py'),
                                               'metafood_nb.views.thumbnails.GallerySettings.__post_init__': ( 'views/thumbnails.html#gallerysettings.__post_init__',

@@ -25,16 +25,16 @@ class MapSettings:
     """The `[meal-maps]` section."""
 
     section: ClassVar[str] = "meal-maps"
-    contrast: float  # α
-    context: float  # γ
-    sharpness: float  # τ
+    contrast: float
+    context: float
+    sharpness: float
     food_offset: float
     edge_weight: float
-    bias_weight: float  # β
-    look_weight: float  # λ
-    look_prior: float  # ρ
+    bias_weight: float
+    look_weight: float
+    look_prior: float
     example_weight: float
-    batch_prior: float  # ν
+    batch_prior: float
     twin_cosine: float
     rounds: int
     teachers: int
@@ -74,7 +74,7 @@ def text_logits(windows: Windows, images: Tensor, menu: Menu, settings: MapSetti
     logits = settings.sharpness * menu.logit_scale * cosines
     return torch.cat([logits[..., :count], logits[..., count:].logsumexp(2, keepdim=True)], dim=2)
 
-
+# %% ../../nbs/meals/maps.ipynb #3d2400ce
 def window_centres(device: torch.device) -> Tensor:
     """[windows, 2] x and y, as fractions of the photo."""
     steps = (torch.arange(GRID, device=device) + 0.5) / GRID

@@ -32,6 +32,7 @@ class MealSettings:
     several_offset: float
     several_weight: float
     lexicon_offset: float
+    part_weight: float
     several_above: float
     unlisted_above: float
     box_share: float
