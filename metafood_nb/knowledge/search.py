@@ -322,7 +322,14 @@ class Search:
             hit for hit in hits if is_long or (hit.is_usual and hit.dish.fame >= 4)
         ]
 
+    def _needs_its_cuisine(self, canonical: str, hit: Hit) -> bool:
+        """Whether plain English words name this dish only at home, as "fried dumplings" does in Jamaica."""
+        is_plain = all(map(self.vocabulary.is_ordinary, canonical.split())) and hit.dish.fame < 4
+        is_abroad = hit.dish.known.casefold() == f"{hit.dish.home} {hit.name}".casefold()
+        return is_plain and is_abroad and not self.context.nearness(hit.dish)
+
     def _trusted(self, canonical: str, hits: list[Hit]) -> list[Hit]:
+        hits = [hit for hit in hits if not self._needs_its_cuisine(canonical, hit)]
         if not self.context.is_known:
             return hits
         return [
@@ -356,6 +363,9 @@ class Search:
             90,
             "sounds like",
         )
+        if " " in canonical:
+            famous = self.vocabulary.famous
+            yield _hits(famous, famous.find(canonical, _plural_key)), 90, "without its cuisine,"
         yield [] if is_part else self._inflected(canonical), 88, "a plural or diminutive of"
         if known and (" " in canonical or not is_part):
             letters = rules.min_sound_letters if is_part else rules.min_sound_letters_in_cuisine + 1

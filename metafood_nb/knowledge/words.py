@@ -57,6 +57,12 @@ class DishWords:
         return NameIndex(self.dishes, lambda dish: [dish.english])
 
     @functools.cached_property
+    def famous(self) -> NameIndex[Dish]:
+        """The famous dishes by what menus abroad shorten them to: "red curry" for "Thai red curry"."""
+        dishes = (dish for dish in self.dishes if dish.fame >= 4 and dish.known.startswith(f"{dish.home} "))
+        return NameIndex(dishes, lambda dish: [dish.known.removeprefix(f"{dish.home} ")])
+
+    @functools.cached_property
     def name_words(self) -> frozenset[str]:
         """Every word of every name."""
         return frozenset(" ".join(self.names.canonical).split())
