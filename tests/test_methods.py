@@ -1,6 +1,7 @@
 """One contract for every method, through `adapt` and `evaluate`."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -139,8 +140,9 @@ def test_what_would_give_a_meaningless_score_is_refused(dish_folders, tiny_backb
     np.savez(tmp_path / "unnamed.npz", images=IMAGES, classes=CLASSES, labels=LABELS, logit_scale=100)
     with pytest.raises(MetaFoodError, match="class_names"):
         evaluate(tmp_path / "unnamed.npz", "zs_plate", backbone=tiny_backbone)
-    with pytest.raises(MetaFoodError, match="one class 'dishes'"):
-        evaluate(dish_folders.parent, backbone=tiny_backbone)
+    shutil.copytree(dish_folders / "pesto", tmp_path / "single/pesto")
+    with pytest.raises(MetaFoodError, match="one class 'pesto'"):
+        evaluate(tmp_path / "single", backbone=tiny_backbone)
     with pytest.raises(MetaFoodError, match="`regime=`"):
         evaluate(SAMPLE, seeds=3)
 

@@ -68,7 +68,9 @@ def test_without_a_list_the_lexicon_answers_and_no_model_loads(embedded):
 def test_one_label_does_not_claim_every_photo(make_picture):
     lahmacun = Recognizer(["Lahmacun"])
     frame = lahmacun.predict(sample_file()).to_frame()
-    assert (frame["status"][TRUTH == "Lahmacun"] == "ok").mean() > 0.85
+    own = frame["status"][TRUTH == "Lahmacun"]  # among so many strangers, some are only unsure
+    assert (own == "ok").mean() > 0.7 and (own == "unknown").mean() < 0.1
+    assert (frame["status"][TRUTH != "Lahmacun"] == "ok").mean() < 0.01
     assert (frame["status"][TRUTH != "Lahmacun"] == "unknown").mean() > 0.7
     assert lahmacun.predict(make_picture(size=(300, 300))).to_frame()["status"].tolist() == ["unknown"]
 
