@@ -85,7 +85,6 @@ def main() -> int:
         runs = [seconds_to_use(browser, page) for _ in range(arguments.repeats)]
     medians = {step: statistics.median(run[step] for run in runs) for step in runs[0]}
     print(", ".join(f"{step} {value:.2f} s" for step, value in medians.items()), f"(medians of {len(runs)})")
-    print(f"the target for opening 5,000 photos is about {TARGET_SECONDS} s")
     return int(medians["open"] > TARGET_SECONDS)
 
 
